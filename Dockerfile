@@ -1,0 +1,11 @@
+FROM mambaorg/micromamba:2
+
+COPY --chown=$MAMBA_USER:$MAMBA_USER environment.yml pyproject.toml README.md /tmp/project/
+COPY --chown=$MAMBA_USER:$MAMBA_USER src /tmp/project/src
+RUN micromamba install --yes --name base --file /tmp/project/environment.yml && micromamba clean --all --yes
+ARG MAMBA_DOCKERFILE_ACTIVATE=1
+RUN python -m pip install --no-deps --no-build-isolation /tmp/project
+
+USER $MAMBA_USER
+WORKDIR /tmp
+CMD ["mpirun", "-n", "2", "adr-inverse", "study", "--out", "out/study"]

@@ -1,0 +1,157 @@
+"""The kinds of value that a case's keys take."""
+
+import datetime
+import math
+import os
+import re
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    PlainValidator,
+    Tag,
+    model_validator,
+)
+
+
+def _no_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number, not true or false")
+    return value
+
+
+def _as_list(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _as_word(value: Any) -> Any:
+    return re.sub(r"[\s_–]+", "-", value.strip().lower()) if isinstance(value, str) else value
+
+
+Listed = BeforeValidator(_as_list)
+Word = BeforeValidator(_as_word)
+Number = Annotated[float, BeforeValidator(_no_boolean), Field(allow_inf_nan=False)]
+Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Count = Annotated[int, BeforeValidator(_no_boolean), Field(ge=1)]
+Point = Annotated[tuple[Number, ...], Listed, Field(min_length=1, max_length=3)]
+
+
+class Section(BaseModel):
+    """A table of the case file. Keys may be typed in any letter case."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _plain_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        plain = {str(key).strip().lower().replace("-", "_"): value for key, value in given.items()}
+        if len(plain) < len(given):
+            raise ValueError("a key appears twice, in different spellings; keep one")
+        return {"centre" if key == "center" else key: value for key, value in plain.items()}
+
+
+class Uncertain(Section):
+    """The prior of a physical number: normal (`mean`, `sd`) or log-normal (`median`, `factor`)."""
+
+    mean: Number | None = None
+    sd: Positive | None = None
+    median: Positive | None = None
+    factor: Annotated[Number, Field(gt=1)] | None = None
+    truth: Number | None = None
+    positive: bool = False
+
+    @model_validator(mode="after")
+    def _one_family(self) -> "Uncertain":
+        given = [value is not None for value in (self.mean, self.sd, self.median, self.factor)]
+        if given not in ([True, True, False, False], [False, False, True, True]):
+            raise ValueError("a prior is { mean, sd } or { median, factor }")
+        return self
+
+    def at(self, score: float) -> float:
+        """The value at the prior's quantile of a standard normal `score`."""
+        from scipy.special import ndtr, ndtri
+
+        if self.median is not None and self.factor is not None:
+            return self.median * self.factor**score
+        assert self.mean is not None and self.sd is not None
+        if self.positive:
+            score = -float(ndtri(ndtr(-max(score, -7.0)) * ndtr(self.mean / self.sd)))
+        return self.mean + self.sd * score
+
+
+def _cut_at_zero(prior: Uncertain) -> Uncertain:
+    if prior.mean is not None and prior.mean < 0:
+        raise ValueError("this number cannot be negative, so neither can its prior's mean")
+    return prior.model_copy(update={"positive": True})
+
+
+_number_or_prior = Discriminator(lambda value: "=prior" if isinstance(value, dict | Uncertain) else "=number")
+_PositivePrior = Annotated[Uncertain, AfterValidator(_cut_at_zero), Tag("=prior")]
+Physical = Annotated[Annotated[Number, Tag("=number")] | Annotated[Uncertain, Tag("=prior")], _number_or_prior]
+PhysicalPositive = Annotated[Annotated[Positive, Tag("=number")] | _PositivePrior, _number_or_prior]
+PhysicalNonNegative = Annotated[Annotated[NonNegative, Tag("=number")] | _PositivePrior, _number_or_prior]
+PhysicalPoint = Annotated[tuple[Physical, ...], Listed, Field(min_length=1, max_length=3)]
+
+
+def _as_moment(value: Any) -> float | datetime.datetime:
+    if isinstance(value, str):
+        try:
+            value = float(value)
+        except ValueError:
+            value = datetime.datetime.fromisoformat(value.strip().replace("/", "-"))
+    if isinstance(value, datetime.datetime):
+        return value
+    if isinstance(value, datetime.date):
+        return datetime.datetime.combine(value, datetime.time())
+    if isinstance(value, bool) or not isinstance(value, int | float | np.number) or not math.isfinite(value):
+        raise ValueError("expected a finite number, or a date-time such as 2024-05-17T08:30:00")
+    return float(value)
+
+
+def _as_table(value: Any) -> Any:
+    if not isinstance(value, str | os.PathLike | dict | np.ndarray) and not hasattr(value, "columns"):
+        raise ValueError("expected a file name in quotes (from Python: also a data frame or a dict of columns)")
+    return value
+
+
+def _as_history(value: Any) -> Any:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        if not math.isfinite(value):
+            raise ValueError("expected a finite number")
+        return float(value)
+    if isinstance(value, list | tuple):
+        return np.asarray(value, dtype=float)
+    return value if callable(value) else _as_table(value)
+
+
+Moment = Annotated[Any, PlainValidator(_as_moment)]
+Table = Annotated[Any, PlainValidator(_as_table)]
+History = Annotated[Any, PlainValidator(_as_history)]
+
+
+class Bump(Section):
+    """base + height · exp(−|x − centre|² / (2 width²))"""
+
+    centre: Point
+    width: Positive
+    height: Number
+    base: Number = 0.0
+
+
+def _state_kind(value: Any) -> str:
+    is_bump = isinstance(value, Bump) or (isinstance(value, dict) and "x" not in value)
+    return "=bump" if is_bump else "=other"
+
+
+State = Annotated[Annotated[Bump, Tag("=bump")] | Annotated[History, Tag("=other")], Discriminator(_state_kind)]

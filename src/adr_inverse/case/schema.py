@@ -1,0 +1,137 @@
+"""The case: every input of one job, as a frozen value."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from ..errors import InputError
+from . import sections
+from .fields import Section, Uncertain
+from .messages import explain
+
+LARGEST_CASE_FILE = 1 << 20
+
+
+class Case(Section):
+    """One job. Build it with `Case.load(path)`, or from the case file's tables as keyword arguments."""
+
+    domain: sections.Domain | None = None
+    flow: sections.Flow = sections.Flow()
+    transport: sections.Transport | None = None
+    boundaries: dict[str, sections.Boundary] = Field(default={})
+    time: sections.Time | None = None
+    sources: dict[str, sections.Source] = Field(default={})
+    initial: sections.Initial = sections.Initial()
+    sensors: sections.Sensors = sections.Sensors()
+    readings: sections.Readings = sections.Readings()
+    inference: sections.Inference = sections.Inference()
+    predictions: sections.Predictions | None = None
+    design: sections.Design | None = None
+    model_error: sections.ModelError | None = None
+    maps: sections.SavedMaps | None = None
+    solver: sections.Solver = sections.Solver()
+    file: Path | None = None
+
+    def __init__(self, **tables: Any) -> None:
+        try:
+            super().__init__(**tables)
+        except ValidationError as error:
+            raise InputError(f"{tables.get('file') or 'case'}: {explain(error, Case)}") from None
+
+    @model_validator(mode="after")
+    def _tables_fit(self) -> Self:
+        if self.flow.changes and self.time and self.time.scheme == "galerkin":
+            raise ValueError('time.scheme = "galerkin" needs a steady flow; remove it to use the default')
+        return self
+
+    @classmethod
+    def load(cls, path: "str | os.PathLike[str] | Case") -> "Case":
+        """Read a TOML case file, or the `case.toml` of a folder. A case is returned as it is."""
+        if isinstance(path, Case):
+            return path
+        file = Path(path) / "case.toml" if Path(path).is_dir() else Path(path)
+        try:
+            if file.stat().st_size > LARGEST_CASE_FILE:
+                raise InputError(f"{file}: a case file may hold 1 MB at most. Put tables in their own files.")
+            tables = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise InputError(f"{file}: {error.strerror}. Check the case file's name.") from None
+        except UnicodeDecodeError:
+            raise InputError(f"{file}: not UTF-8 text. Save it with the encoding UTF-8.") from None
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise InputError(
+                f"{file}: not valid TOML: {error}. Put text in straight quotes, and write decimals with a "
+                "point and paths with forward slashes."
+            ) from None
+        return cls(**{**tables, "file": file})
+
+    def replace(self, changes: Mapping[str, Any]) -> "Case":
+        """A copy with dotted keys set, as in `{"flow.velocity[0]": 0.3}`. None removes a key."""
+        tables = _unpack(self)
+        for key, value in changes.items():
+            *parents, last = self._split(key)
+            holder = tables
+            for part in parents:
+                holder = holder[int(part)] if isinstance(holder, list) else holder.setdefault(part, {})
+            if isinstance(holder, list):
+                holder[int(last)] = value
+            elif value is None:
+                holder.pop(last, None)
+            else:
+                holder[last] = value
+        return Case(**tables)
+
+    def _split(self, key: str) -> list[str]:
+        # A source's own name may hold dots.
+        names = [name for name in self.sources if key.startswith(f"sources.{name}.")]
+        head = ["sources", max(names, key=len)] if names else []
+        return head + re.findall(r"[^.\[\]]+", key.removeprefix(".".join(head)))
+
+    def uncertain(self) -> dict[str, Uncertain]:
+        """The physical numbers that are given as priors, by dotted key."""
+        return dict(_priors(self, ""))
+
+    def nominal(self) -> "Case":
+        """The case with each uncertain number at its prior's median."""
+        return self.replace({key: prior.at(0) for key, prior in self.uncertain().items()})
+
+    def true(self) -> "Case":
+        """The case with each uncertain number at its `truth`, or else at its prior's median."""
+        stated = {key: prior.truth for key, prior in self.uncertain().items() if prior.truth is not None}
+        return self.replace(stated).nominal()
+
+    def resolve(self, table: Any) -> Any:
+        """A file name as a path from the case file's folder. Anything else is returned as it is."""
+        if not isinstance(table, str | os.PathLike):
+            return table
+        path = Path(os.fspath(table).replace("\\", "/")).expanduser()
+        return self.file.parent / path if self.file else path
+
+    def refuse(self, key: str, problem: str) -> InputError:
+        return InputError(f"{self.file or 'case'}: {key}: {problem}")
+
+
+def _unpack(value: Any) -> Any:
+    """Nested dicts and lists of the stated keys. Data frames, arrays and functions stay as they are."""
+    if isinstance(value, Section):
+        value = {key: getattr(value, key) for key in type(value).model_fields if key in value.model_fields_set}
+        value = {key: item for key, item in value.items() if item is not None}
+    if isinstance(value, dict):
+        return {key: _unpack(item) for key, item in value.items()}
+    return [_unpack(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _priors(value: Any, key: str) -> Iterator[tuple[str, Uncertain]]:
+    if isinstance(value, Uncertain):
+        yield key.lstrip("."), value
+    elif isinstance(value, Section | dict):
+        for name, item in dict(value).items():
+            yield from _priors(item, f"{key}.{name}")
+    elif isinstance(value, tuple):
+        for index, item in enumerate(value):
+            yield from _priors(item, f"{key}[{index}]")
