@@ -67,7 +67,9 @@ class Team:
         parts = [_unwrap(outcome) for outcome in self.everyone(mine)]
         return [parts[index % self.size][index // self.size] for index in range(len(tasks))]
 
-    def lead[A, R, T](self, plan: Callable[[Callable[[Sequence[A]], list[R]]], T], work: Callable[[A], R]) -> T:
+    def lead[A, R, T](
+        self, plan: Callable[[Callable[[Sequence[A]], list[R]]], T], work: Callable[[A], R]
+    ) -> T:
         """Run `plan` on the first rank, and give it a function that spreads `work` over all ranks."""
         if self.rank:
             while (tasks := self.share(None)) is not None:

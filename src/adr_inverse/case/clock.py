@@ -38,7 +38,11 @@ class Clock:
     @property
     def span(self) -> str:
         ends = [self.nodes[0], self.nodes[-1]]
-        return " to ".join(map(str, self.dates(np.array(ends)))) if self.epoch else f"{ends[0]:.10g} to {ends[1]:.10g}"
+        return (
+            " to ".join(map(str, self.dates(np.array(ends))))
+            if self.epoch
+            else f"{ends[0]:.10g} to {ends[1]:.10g}"
+        )
 
     def covers(self, times: Array) -> Array:
         return (times >= self.nodes[0] - self.slack) & (times <= self.nodes[-1] + self.slack)
@@ -52,7 +56,9 @@ class Clock:
             start, stop = self._number(times.start, key), self._number(times.stop, key)
             count = (stop - start + self.slack) / times.step
             if not 0 <= count < MOST_READINGS:
-                raise InputError(f"{key}: needs start ≤ stop and fewer than {MOST_READINGS:,} times. Change it.")
+                raise InputError(
+                    f"{key}: needs start ≤ stop and fewer than {MOST_READINGS:,} times. Change it."
+                )
             values = start + times.step * np.arange(int(count) + 1)
         else:
             values = np.array([self._number(moment, key) for moment in times])
@@ -92,14 +98,23 @@ class Clock:
 
     def _seconds(self, table: Table, column: str, text: "pd.Series[str]", date_format: str | None) -> Array:
         assert self.epoch is not None
-        zoned = text.str.contains(r":\d\d(?:\.\d+)?\s*(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$", case=False).to_numpy(dtype=bool)
+        zoned = text.str.contains(
+            r":\d\d(?:\.\d+)?\s*(?:Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$", case=False
+        ).to_numpy(dtype=bool)
         if self.epoch.tzinfo is None:
-            table.require(~zoned, column, "has a UTC offset but time.start has none. Add one to time.start and time.end.")
+            table.require(
+                ~zoned,
+                column,
+                "has a UTC offset but time.start has none. Add one to time.start and time.end.",
+            )
         with warnings.catch_warnings(action="ignore"):
             stamps = pd.to_datetime(text, format=date_format or "ISO8601", errors="coerce", utc=True)
             if date_format is None and stamps.isna().any():
                 # Only text that leads with its year, or spells its month, is safe to parse freely.
-                clear = text.where(text.str.contains(r"^\d{4}[/.-]|[a-zA-Z]{3}.*\d{2}") & ~text.str.match(r"\d{4}-(?:1[3-9]|[23]\d)"))
+                clear = text.where(
+                    text.str.contains(r"^\d{4}[/.-]|[a-zA-Z]{3}.*\d{2}")
+                    & ~text.str.match(r"\d{4}-(?:1[3-9]|[23]\d)")
+                )
                 stamps = pd.to_datetime(clear, format="mixed", errors="coerce", utc=True)
         local = (stamps - pd.Timestamp(self.epoch.replace(tzinfo=datetime.UTC))).dt.total_seconds().to_numpy()
         return local + zoned * (self.epoch.utcoffset() or datetime.timedelta()).total_seconds()
@@ -112,4 +127,7 @@ def _year_first(text: "pd.Series[str]") -> list["pd.Series[str]"]:
         return [text]
     year = parts[3].where(parts[3].str.len() == 4, "20" + parts[3])
     orders = [(2, 0)] if (parts[1].dropna() == ".").all() else [(2, 0), (0, 2)]
-    return [(year + "-" + parts[month].str.zfill(2) + "-" + parts[day].str.zfill(2) + parts[4]).fillna(text) for month, day in orders]
+    return [
+        (year + "-" + parts[month].str.zfill(2) + "-" + parts[day].str.zfill(2) + parts[4]).fillna(text)
+        for month, day in orders
+    ]

@@ -98,7 +98,9 @@ def _cut_at_zero(prior: Uncertain) -> Uncertain:
 
 _number_or_prior = Discriminator(lambda value: "=prior" if isinstance(value, dict | Uncertain) else "=number")
 _PositivePrior = Annotated[Uncertain, AfterValidator(_cut_at_zero), Tag("=prior")]
-Physical = Annotated[Annotated[Number, Tag("=number")] | Annotated[Uncertain, Tag("=prior")], _number_or_prior]
+Physical = Annotated[
+    Annotated[Number, Tag("=number")] | Annotated[Uncertain, Tag("=prior")], _number_or_prior
+]
 PhysicalPositive = Annotated[Annotated[Positive, Tag("=number")] | _PositivePrior, _number_or_prior]
 PhysicalNonNegative = Annotated[Annotated[NonNegative, Tag("=number")] | _PositivePrior, _number_or_prior]
 PhysicalPoint = Annotated[tuple[Physical, ...], Listed, Field(min_length=1, max_length=3)]
@@ -121,7 +123,9 @@ def _as_moment(value: Any) -> float | datetime.datetime:
 
 def _as_table(value: Any) -> Any:
     if not isinstance(value, str | os.PathLike | dict | np.ndarray) and not hasattr(value, "columns"):
-        raise ValueError("expected a file name in quotes (from Python: also a data frame or a dict of columns)")
+        raise ValueError(
+            "expected a file name in quotes (from Python: also a data frame or a dict of columns)"
+        )
     return value
 
 
@@ -154,4 +158,6 @@ def _state_kind(value: Any) -> str:
     return "=bump" if is_bump else "=other"
 
 
-State = Annotated[Annotated[Bump, Tag("=bump")] | Annotated[History, Tag("=other")], Discriminator(_state_kind)]
+State = Annotated[
+    Annotated[Bump, Tag("=bump")] | Annotated[History, Tag("=other")], Discriminator(_state_kind)
+]

@@ -30,7 +30,9 @@ class Sites:
         return Sites(self.names[index], self.start[index], self.end[index], self.cost[index])
 
     def join(self, other: "Sites") -> "Sites":
-        return Sites(*(np.concatenate(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True)))
+        return Sites(
+            *(np.concatenate(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
 
     @classmethod
     def points(cls, names: Any, points: Array) -> "Sites":
@@ -58,8 +60,14 @@ class Rows:
     @classmethod
     def regular(cls, sites: int, times: Array, window: float = 0.0) -> "Rows":
         if sites * len(times) > MOST_READINGS:
-            raise InputError(f"{sites} sites at {len(times)} times pass {MOST_READINGS:,} readings. Use fewer times.")
-        return cls(np.repeat(np.arange(sites), len(times)), np.tile(times, sites), np.full(sites * len(times), window))
+            raise InputError(
+                f"{sites} sites at {len(times)} times pass {MOST_READINGS:,} readings. Use fewer times."
+            )
+        return cls(
+            np.repeat(np.arange(sites), len(times)),
+            np.tile(times, sites),
+            np.full(sites * len(times), window),
+        )
 
 
 @dataclass(frozen=True)
@@ -73,14 +81,20 @@ class Measured:
     dropped: int = 0
 
 
-def coordinates(table: Table, dimension: int, prefix: str = "", suffix: str = "", optional: bool = False) -> Array:
+def coordinates(
+    table: Table, dimension: int, prefix: str = "", suffix: str = "", optional: bool = False
+) -> Array:
     """The columns x, y and z, or their namesakes such as vx or x2."""
     names = [f"{prefix}{axis}{suffix}" for axis in AXES]
     for name in names[dimension:]:
         if name in table.columns and np.nan_to_num(np.ptp(table.numbers(name, optional=True))) > 0:
-            raise InputError(f"{table.origin}: the column {name} varies, but the domain is {dimension}D. Remove it, or check [domain].")
+            raise InputError(
+                f"{table.origin}: the column {name} varies, but the domain is {dimension}D. Remove it, or check [domain]."
+            )
     if missing := [name for name in names[:dimension] if name not in table.columns]:
-        raise InputError(f"{table.origin}: a {dimension}D domain needs the column {missing[0]}. Add it, or check [domain].")
+        raise InputError(
+            f"{table.origin}: a {dimension}D domain needs the column {missing[0]}. Add it, or check [domain]."
+        )
     return np.column_stack([table.numbers(name, optional) for name in names[:dimension]])
 
 
@@ -88,13 +102,20 @@ def read_sites(source: Any, key: str, dimension: int) -> tuple[Sites, Table]:
     """A table of sensors, candidates or places to predict at. From Python, an array of points will do."""
     if isinstance(source, np.ndarray):
         points = source.reshape(len(source), -1)
-        source = {"sensor": [f"s{index + 1}" for index in range(len(points))], **dict(zip(AXES, points.T, strict=False))}
+        source = {
+            "sensor": [f"s{index + 1}" for index in range(len(points))],
+            **dict(zip(AXES, points.T, strict=False)),
+        }
     table = read_table(source, key, ["sensor", "x"])
     names, start = table.names("sensor"), coordinates(table, dimension)
     first = np.unique([fold(name) for name in names], return_index=True)[1]
     table.require(np.isin(np.arange(len(names)), first), "sensor", "appears twice. Give each its own name.")
     end = coordinates(table, dimension, suffix="2", optional=True) if "x2" in table.columns else start
-    table.require(np.isnan(end).all(1) | ~np.isnan(end).any(1), "sensor", "has only part of its line's far end. Complete it.")
+    table.require(
+        np.isnan(end).all(1) | ~np.isnan(end).any(1),
+        "sensor",
+        "has only part of its line's far end. Complete it.",
+    )
     cost = table.numbers("cost") if "cost" in table.columns else np.ones(len(names))
     table.require(cost > 0, "sensor", "needs a positive cost.")
     return Sites(names, start, np.where(np.isnan(end), start, end), cost), table
@@ -110,20 +131,32 @@ def read_readings(case: Case, names: Array, clock: Clock) -> Measured:
         own = {table.columns.get(name) for name in ("time", "date", "sd", "window")}
         columns = [name for name in table.cells.columns if fold(name) in index or name not in own]
         columns = [name for name in columns if name != table.columns.get("time")]
-    if not columns or ("sensor" in table.columns and "value" not in table.columns and fold(table.columns["sensor"]) not in index):
-        raise InputError(f"{table.origin}: needs the columns sensor, time and value, or time and one column per sensor.")
+    if not columns or (
+        "sensor" in table.columns
+        and "value" not in table.columns
+        and fold(table.columns["sensor"]) not in index
+    ):
+        raise InputError(
+            f"{table.origin}: needs the columns sensor, time and value, or time and one column per sensor."
+        )
     values = np.column_stack([table.numbers(name, optional=True) for name in columns])
     dropped, filled = int(np.isnan(values).sum()), ~np.isnan(values).all(1)
     if not 0 < values.size - dropped <= MOST_READINGS:
-        raise InputError(f"{table.origin}: has {values.size - dropped:,} readings. It needs 1 to {MOST_READINGS:,}.")
+        raise InputError(
+            f"{table.origin}: has {values.size - dropped:,} readings. It needs 1 to {MOST_READINGS:,}."
+        )
     table, values = table.take(filled), values[filled]
     site = np.broadcast_to(_sensor_indices(table, columns, index, names), values.shape)
     time = clock.column(table, case.readings.date_format)
     when = "time" if "time" in table.columns else "date"
-    table.require(clock.covers(time), when, f"is outside the run ({clock.span}). Remove the row, or widen [time].")
+    table.require(
+        clock.covers(time), when, f"is outside the run ({clock.span}). Remove the row, or widen [time]."
+    )
     window = _column_or(table, "window", case.sensors.window)
     table.require(window >= 0, "window", "is negative. Correct it.")
-    table.require(clock.covers(time - window), when, "has a window that opens before the run. Start [time] earlier.")
+    table.require(
+        clock.covers(time - window), when, "has a window that opens before the run. Start [time] earlier."
+    )
     row, column = np.nonzero(~np.isnan(values))
     order = np.lexsort((values[row, column], window[row], time[row], site[row, column]))
     row, column = row[order], column[order]
@@ -132,11 +165,15 @@ def read_readings(case: Case, names: Array, clock: Clock) -> Measured:
         sd = _column_or(table, "sd", case.readings.noise_sd or np.nan)
         table.require(sd > 0, "sd", "is not positive. Correct it, or empty it and set readings.noise_sd.")
     rows = Rows(site[row, column], np.clip(time, clock.nodes[0], clock.nodes[-1])[row], window[row])
-    return Measured(rows, values[row, column], None if sd is None else sd[row], table.cells.index.to_numpy()[row], dropped)
+    return Measured(
+        rows, values[row, column], None if sd is None else sd[row], table.cells.index.to_numpy()[row], dropped
+    )
 
 
 def _column_or(table: Table, name: str, default: float) -> Array:
-    values = table.numbers(name, optional=True) if name in table.columns else np.full(len(table.cells), np.nan)
+    values = (
+        table.numbers(name, optional=True) if name in table.columns else np.full(len(table.cells), np.nan)
+    )
     return np.where(np.isnan(values), default, values)
 
 
@@ -145,8 +182,12 @@ def _sensor_indices(table: Table, columns: list[str], index: dict[str, int], nam
         plain = fold(name).removeprefix("'")
         # A header may add a unit, and a spreadsheet may drop a name's leading zeros.
         options = (fold(name), plain, plain.rsplit(" (", 1)[0], plain.rsplit(" [", 1)[0])
-        padded = [position for known, position in index.items() if known.isdigit() and known.lstrip("0") == plain]
-        return next((index[option] for option in options if option in index), padded[0] if len(padded) == 1 else -1)
+        padded = [
+            position for known, position in index.items() if known.isdigit() and known.lstrip("0") == plain
+        ]
+        return next(
+            (index[option] for option in options if option in index), padded[0] if len(padded) == 1 else -1
+        )
 
     if columns == [table.columns.get("value")]:
         if "sensor" not in table.columns:
@@ -159,7 +200,9 @@ def _sensor_indices(table: Table, columns: list[str], index: dict[str, int], nam
         return found[:, None]
     for name in columns:
         if find(name) < 0:
-            raise InputError(f"{table.origin}: the column '{name}' is not in the sensor table. {suggest(name, names)}")
+            raise InputError(
+                f"{table.origin}: the column '{name}' is not in the sensor table. {suggest(name, names)}"
+            )
     return np.array([[find(name) for name in columns]])
 
 
@@ -168,8 +211,14 @@ def read_series(table: Table, values: Array, clock: Clock, date_format: str | No
     filled = ~np.isnan(values.reshape(len(values), -1)).any(1)
     table, values = table.take(filled), values[filled]
     times = clock.column(table, date_format)
-    if not len(times) or times.min() > clock.nodes[0] + clock.slack or times.max() < clock.nodes[-1] - clock.slack:
-        raise InputError(f"{table.origin}: its times do not span the run ({clock.span}). Add rows, or shorten [time].")
+    if (
+        not len(times)
+        or times.min() > clock.nodes[0] + clock.slack
+        or times.max() < clock.nodes[-1] - clock.slack
+    ):
+        raise InputError(
+            f"{table.origin}: its times do not span the run ({clock.span}). Add rows, or shorten [time]."
+        )
     order = np.argsort(times, kind="stable")
     return times[order], values[order]
 
@@ -185,5 +234,7 @@ def read_history(case: Case, given: Any, key: str, clock: Clock) -> Array:
             raise case.refuse(key, f"needs a finite value at each of the {len(clock.nodes)} time nodes.")
         return given.astype(float)
     table = read_table(case.resolve(given), key, ["time", "value"])
-    times, values = read_series(table, table.numbers("value", optional=True), clock, case.readings.date_format)
+    times, values = read_series(
+        table, table.numbers("value", optional=True), clock, case.readings.date_format
+    )
     return np.interp(clock.nodes, times, values)

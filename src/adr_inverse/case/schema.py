@@ -119,7 +119,9 @@ class Case(Section):
 def _unpack(value: Any) -> Any:
     """Nested dicts and lists of the stated keys. Data frames, arrays and functions stay as they are."""
     if isinstance(value, Section):
-        value = {key: getattr(value, key) for key in type(value).model_fields if key in value.model_fields_set}
+        value = {
+            key: getattr(value, key) for key in type(value).model_fields if key in value.model_fields_set
+        }
         value = {key: item for key, item in value.items() if item is not None}
     if isinstance(value, dict):
         return {key: _unpack(item) for key, item in value.items()}

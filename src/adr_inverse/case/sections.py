@@ -39,7 +39,11 @@ def _stated(section: Section, *keys: str) -> list[str]:
     """Those of `keys` that differ from their defaults."""
     defaults = {key: type(section).model_fields[key].get_default() for key in keys}
     values = {key: getattr(section, key) for key in keys}
-    return [key for key in keys if (values[key] is not None if defaults[key] is None else values[key] != defaults[key])]
+    return [
+        key
+        for key in keys
+        if (values[key] is not None if defaults[key] is None else values[key] != defaults[key])
+    ]
 
 
 class Domain(Section):
@@ -83,7 +87,9 @@ _FLOW_KEYS = {
 
 
 class Flow(Section):
-    kind: Annotated[Literal["still", "uniform", "stokes", "navier-stokes", "file", "log", "function"], Word] = "still"
+    kind: Annotated[
+        Literal["still", "uniform", "stokes", "navier-stokes", "file", "log", "function"], Word
+    ] = "still"
     velocity: PhysicalPoint | None = None
     reynolds: PhysicalPositive | None = None
     viscosity: PhysicalPositive | None = None
@@ -100,13 +106,17 @@ class Flow(Section):
     @model_validator(mode="after")
     def _keys_fit_kind(self) -> Self:
         wanted = _FLOW_KEYS[self.kind]
-        extra = _stated(self, *(key for key in type(self).model_fields if key not in (*wanted, "kind", "scale")))
+        extra = _stated(
+            self, *(key for key in type(self).model_fields if key not in (*wanted, "kind", "scale"))
+        )
         _require(not extra, f'kind = "{self.kind}" does not use {", ".join(extra)}; set `kind` or remove it')
         if self.solved:
             _require(self.walls or self.inlets, "give `walls` or `inlets` to drive the flow")
             _require(self.outlets or not self.inlets, "`inlets` need `outlets`, where the fluid leaves")
             count = len(_stated(self, "reynolds", "viscosity"))
-            _require(count == 1 or (count, self.kind) == (0, "stokes"), "give one of `reynolds` and `viscosity`")
+            _require(
+                count == 1 or (count, self.kind) == (0, "stokes"), "give one of `reynolds` and `viscosity`"
+            )
         elif wanted:
             _require(_stated(self, wanted[0]), f'kind = "{self.kind}" needs `{wanted[0]}`')
         return self
@@ -129,7 +139,10 @@ class Transport(Section):
 
     @model_validator(mode="after")
     def _spreads(self) -> Self:
-        _require(self.diffusivity or self.longitudinal_dispersivity, "give a positive `diffusivity` or dispersivity")
+        _require(
+            self.diffusivity or self.longitudinal_dispersivity,
+            "give a positive `diffusivity` or dispersivity",
+        )
         return self
 
 
@@ -140,7 +153,10 @@ class Boundary(Section):
 
     @model_validator(mode="after")
     def _one_condition(self) -> Self:
-        _require(len(_stated(self, "value", "inflow", "outflow")) == 1, "give one of `value`, `inflow` and `outflow`")
+        _require(
+            len(_stated(self, "value", "inflow", "outflow")) == 1,
+            "give one of `value`, `inflow` and `outflow`",
+        )
         return self
 
 
@@ -148,14 +164,19 @@ class Time(Section):
     start: Moment = 0.0
     end: Moment
     steps: Annotated[Count, Field(le=MOST_STEPS)] = 100
-    scheme: Annotated[Literal["exponential", "galerkin", "crank-nicolson", "implicit-euler"], Word] = "exponential"
+    scheme: Annotated[Literal["exponential", "galerkin", "crank-nicolson", "implicit-euler"], Word] = (
+        "exponential"
+    )
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
         dated = [isinstance(moment, datetime.datetime) for moment in (self.start, self.end)]
         _require(dated[0] == dated[1], "`start` and `end` must both be numbers or both be date-times")
         if dated[0]:
-            _require(bool(self.start.tzinfo) == bool(self.end.tzinfo), "give a UTC offset for both ends, or neither")
+            _require(
+                bool(self.start.tzinfo) == bool(self.end.tzinfo),
+                "give a UTC offset for both ends, or neither",
+            )
         _require(self.end > self.start, "`end` must come after `start`")
         return self
 
@@ -220,11 +241,15 @@ class Initial(Section):
     @model_validator(mode="after")
     def _known_or_not(self) -> Self:
         unknown = _stated(self, "prior", "infer")
-        _require(self.known is None or not unknown, f"a `known` state cannot have {', '.join(unknown)}; remove one")
+        _require(
+            self.known is None or not unknown, f"a `known` state cannot have {', '.join(unknown)}; remove one"
+        )
         _require(not _is_sample(self.known), '`known` cannot be "sample"')
         if self.sampled:
             complete = self.prior.mean is not None and (self.prior.sd or self.prior.gamma)
-            _require(complete, 'truth = "sample" needs a `prior` with `mean` and `sd` (or `gamma` and `delta`)')
+            _require(
+                complete, 'truth = "sample" needs a `prior` with `mean` and `sd` (or `gamma` and `delta`)'
+            )
         return self
 
     @property
@@ -243,7 +268,8 @@ class TimeRange(Section):
 
 
 Times = Annotated[
-    Annotated[TimeRange, Tag("=range")] | Annotated[tuple[Moment, ...], Listed, Field(min_length=1), Tag("=list")],
+    Annotated[TimeRange, Tag("=range")]
+    | Annotated[tuple[Moment, ...], Listed, Field(min_length=1), Tag("=list")],
     Discriminator(lambda value: "=range" if isinstance(value, dict | TimeRange) else "=list"),
 ]
 
@@ -267,7 +293,9 @@ class Readings(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        _require(not (self.noise_sd and self.relative_noise), "give only one of `noise_sd` and `relative_noise`")
+        _require(
+            not (self.noise_sd and self.relative_noise), "give only one of `noise_sd` and `relative_noise`"
+        )
         number = type(self.background) in (int, float) and abs(self.background) < float("inf")
         _require(number or self.background in (None, "estimate"), '`background` is a number or "estimate"')
         return self

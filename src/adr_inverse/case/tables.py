@@ -78,14 +78,23 @@ class Table:
         if plain:
             return values
         empty = text.str.lower().isin(MISSING).to_numpy()
-        values = pd.to_numeric(self._with_decimal_points(column), errors="coerce").to_numpy(dtype=float, copy=True)
+        values = pd.to_numeric(self._with_decimal_points(column), errors="coerce").to_numpy(
+            dtype=float, copy=True
+        )
         self.require(~empty | optional, column, "is empty. Fill it in, or remove the row.")
-        self.require(empty | np.isfinite(values), column, "is not a finite number. Correct it, or remove the row.")
+        self.require(
+            empty | np.isfinite(values), column, "is not a finite number. Correct it, or remove the row."
+        )
         return values
 
     def _with_decimal_points(self, column: str) -> "pd.Series[str]":
-        text = self.text(column).str.replace("−", "-").str.replace(r"(?<=\d)[\s'’](?=\d{3}\b)", "", regex=True)
-        thousands = {mark: text.str.fullmatch(_GROUPED.format(re.escape(mark), re.escape(other))) for mark, other in (",.", ".,")}
+        text = (
+            self.text(column).str.replace("−", "-").str.replace(r"(?<=\d)[\s'’](?=\d{3}\b)", "", regex=True)
+        )
+        thousands = {
+            mark: text.str.fullmatch(_GROUPED.format(re.escape(mark), re.escape(other)))
+            for mark, other in (",.", ".,")
+        }
         every = pd.Series(self.cells.to_numpy().ravel(), dtype=str)
         for mark, other in (",.", ".,"):
             # `mark` is the decimal mark if some number in the table can be read in no other way.
@@ -105,19 +114,28 @@ def read_table(source: Any, key: str, required: Sequence[str]) -> Table:
     if isinstance(source, Path):
         return _read_file(source, key, required)
     try:
-        frame = pd.DataFrame(source, columns=list(required)) if isinstance(source, np.ndarray) else pd.DataFrame(source)
+        frame = (
+            pd.DataFrame(source, columns=list(required))
+            if isinstance(source, np.ndarray)
+            else pd.DataFrame(source)
+        )
     except ValueError as error:
         raise InputError(f"{key}: not a table with the columns {', '.join(required)}: {error}.") from None
     if frame.index.name or isinstance(frame.index, pd.DatetimeIndex):
         frame = frame.reset_index(names=frame.index.name or "time")
-    rows = [[str(name) for name in frame.columns], *frame.astype(object).where(frame.notna(), "").map(str).to_numpy().tolist()]
+    rows = [
+        [str(name) for name in frame.columns],
+        *frame.astype(object).where(frame.notna(), "").map(str).to_numpy().tolist(),
+    ]
     return _below_header(key, [(rows, "")], required, first_row=0)
 
 
 def _read_file(path: Path, key: str, required: Sequence[str]) -> Table:
     try:
         if path.stat().st_size > LARGEST_FILE:
-            raise InputError(f"{path}: a table may hold {LARGEST_FILE >> 20} MB at most. Thin or average its rows.")
+            raise InputError(
+                f"{path}: a table may hold {LARGEST_FILE >> 20} MB at most. Thin or average its rows."
+            )
         if path.suffix.lower() in (".xlsx", ".xlsm"):
             return _below_header(str(path), _sheets(path), required)
         text = path.read_text(encoding="utf-8-sig")
@@ -129,7 +147,9 @@ def _read_file(path: Path, key: str, required: Sequence[str]) -> Table:
         mark = fits[0] if fits else max(",;\t", key=head.count)
         return _below_header(str(path), [(_split(text, mark), mark)], required)
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Check {key}, which is relative to the case file.") from None
+        raise InputError(
+            f"{path}: {error.strerror}. Check {key}, which is relative to the case file."
+        ) from None
     except UnicodeError:
         raise InputError(f"{path}: not UTF-8 text. Save it as 'CSV UTF-8' or as xlsx.") from None
     except csv.Error as error:
@@ -145,9 +165,13 @@ def _sheets(path: Path) -> list[tuple[list[list[str]], str]]:
         with zipfile.ZipFile(path) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > LARGEST_FILE:
                 raise ValueError(f"it unpacks to more than {LARGEST_FILE >> 20} MB")
-        sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False, engine="openpyxl")
+        sheets = pd.read_excel(
+            path, sheet_name=None, header=None, dtype=str, na_filter=False, engine="openpyxl"
+        )
     except Exception as error:  # a damaged workbook fails in many ways
-        raise InputError(f"{path}: not a readable workbook ({error}). Save it again, as xlsx or CSV.") from None
+        raise InputError(
+            f"{path}: not a readable workbook ({error}). Save it again, as xlsx or CSV."
+        ) from None
     return [(sheet.to_numpy().tolist(), "") for sheet in sheets.values()]
 
 
@@ -161,10 +185,14 @@ def _header_row(rows: list[list[str]], required: Sequence[str]) -> int | None:
     return None
 
 
-def _below_header(origin: str, sheets: list[tuple[list[list[str]], str]], required: Sequence[str], first_row: int = 1) -> Table:
+def _below_header(
+    origin: str, sheets: list[tuple[list[list[str]], str]], required: Sequence[str], first_row: int = 1
+) -> Table:
     found = [(rows, mark, top) for rows, mark in sheets if (top := _header_row(rows, required)) is not None]
     if not found:
-        raise InputError(f"{origin}: no header row has the columns {', '.join(required)}. Add or rename them.")
+        raise InputError(
+            f"{origin}: no header row has the columns {', '.join(required)}. Add or rename them."
+        )
     if len(found) > 1:
         raise InputError(f"{origin}: several sheets have the columns {', '.join(required)}. Keep one.")
     rows, mark, top = found[0]
@@ -191,4 +219,6 @@ def _below_header(origin: str, sheets: list[tuple[list[list[str]], str]], requir
         rivals = [h for h in header if _column_name(h) == name and fold(h).startswith(name)]
         if len(rivals) > 1:
             raise InputError(f"{origin}: both '{rivals[0]}' and '{rivals[1]}' could be the {name}. Keep one.")
-    return Table(origin, pd.DataFrame(list(body.values()), index=list(body), columns=header, dtype=str), columns, mark)
+    return Table(
+        origin, pd.DataFrame(list(body.values()), index=list(body), columns=header, dtype=str), columns, mark
+    )

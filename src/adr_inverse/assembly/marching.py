@@ -1,0 +1,70 @@
+"""Every time scheme on the full system: the fast path's oracle, and its stand-in when no small basis exists."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..arrays import Array
+from ..errors import SolverError
+from ..pde.linalg import total
+from ..pde.spacetime import SpaceTime
+from ..pde.stepping import NAMED, SEVENTH_ORDER
+from ..pde.transport import System
+from ..progress import tracked
+from .timegrid import TimeGrid
+
+MOST_HALVINGS = 12
+CHECK_EVERY = 8
+
+
+def march(
+    system: System,
+    scheme: str,
+    grid: TimeGrid,
+    states: Array,
+    loads: Array,
+    histories: Array,
+    tolerance: float,
+) -> Iterator[Array]:
+    """The block of `states` at each time of the grid, each driven by its row of `loads` and `histories`."""
+    if scheme == "galerkin":
+        whole = SpaceTime(system, grid.nodes)
+        yield from np.stack(
+            [whole.solve(*each) for each in zip(states, loads, histories, strict=True)], axis=1
+        )
+        return
+    values, halvings, largest = grid.refine(histories), 0, np.zeros(len(states))
+    last_kink = (np.flatnonzero(histories.any(0)).max(initial=-1) + 1) * grid.per_step
+
+    def cross(at: int, halvings: int) -> Array:
+        formula, parts, block = NAMED.get(scheme, SEVENTH_ORDER), 2**halvings, states
+        ends = np.linspace(values[:, at], values[:, at + 1], parts + 1, axis=1)
+        for part in range(parts):
+            block = formula.advance(
+                system, grid.interval / parts, block, loads if ends.any() else None, ends[:, part : part + 2]
+            )
+        return block
+
+    def norms(block: Array) -> Array:
+        return np.sqrt(total(system.team, np.sum(block**2, axis=1)))
+
+    yield states
+    for at in tracked(range(len(grid.times) - 1), "time steps"):
+        # The exponential is matched by substeps. Their number is tested where the state is rough, then now and then.
+        if scheme in NAMED or (at > last_kink + 4 and at % CHECK_EVERY):
+            states = cross(at, halvings)
+        else:
+            halvings = max(halvings - 1, 0)
+            coarse, fine = cross(at, halvings), cross(at, halvings + 1)
+            largest = np.maximum(0.01 * largest, norms(fine))
+            while (norms(fine - coarse) > tolerance * 0.1 * largest + 1e-90).any():
+                if (halvings := halvings + 1) > MOST_HALVINGS:
+                    raise SolverError(
+                        "Time stepping did not reach solver.tolerance. Raise it, or raise time.steps."
+                    )
+                coarse, fine = fine, cross(at, halvings + 1)
+            states = fine
+            for shift in sorted(system.solvers)[:-1]:  # factors of much shorter substeps are not needed again
+                if shift < SEVENTH_ORDER.gamma * grid.interval / 2 ** (halvings + 1.5):
+                    del system.solvers[shift]
+        yield states

@@ -1,0 +1,216 @@
+"""Sweeps in a steady flow, where a response is computed once and shifted in time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sparse
+
+from ..arrays import Array, Factored, truncated_svd
+from ..pde.stepping import NAMED
+from ..pde.transport import System
+from ..progress import log, tracked
+from . import krylov
+from .bundle import Bundle
+from .marching import march
+from .observer import Drives, Observer, Response
+from .reduced import evolve
+from .timegrid import TimeGrid
+
+SHIFT = 0.02  # of the run's length
+MOST_VECTORS = 400
+BASIS_BYTES = 2 << 30
+TYPICAL_VECTORS = 128
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The states that each history node causes, as coefficients of `basis`: (grid times, histories, rank).
+
+    For a causal scheme two histories stand for all: the first node's half hat, and the hat after it.
+    """
+
+    grid: TimeGrid
+    basis: Array
+    coefficients: Array
+
+    def matrix(self, weights: Any, projection: Array) -> Array:
+        """(rows of `weights`, history nodes, columns of `projection`), for a (rank, columns) projection."""
+        used = np.unique(weights.indices)
+        series, nodes = self.coefficients @ projection, len(self.grid.nodes)
+        if series.shape[1] == nodes:
+            shifted = series[used]
+        else:
+            lags = used[:, None] - self.grid.per_step * np.arange(-1, nodes - 1)
+            shifted = series[:, 1][np.clip(lags, 0, len(series) - 1)]  # a hat's response starts from zero
+            shifted[:, 0] = series[used, 0]
+        return (weights[:, used] @ shifted.reshape(len(used), -1)).reshape(-1, nodes, projection.shape[1])
+
+
+class SteadySweeps:
+    """Reduced models with a controlled error, or with `full` or where those fail, plain time stepping."""
+
+    def __init__(self, system: System, scheme: str, grid: TimeGrid, tolerance: float, full: bool) -> None:
+        self.system, self.scheme, self.grid, self.tolerance = system, scheme, grid, tolerance
+        self.shift = SHIFT * float(np.ptp(grid.nodes))
+        size = system.mass.getSize()[0]
+        self.batch = int(np.clip(BASIS_BYTES // (8 * TYPICAL_VECTORS * size), system.team.size, 96))
+        self.most = (
+            0 if full else min(MOST_VECTORS, size + 1, max(2 * BASIS_BYTES // (8 * size), TYPICAL_VECTORS))
+        )
+        if scheme in NAMED and len(grid.nodes) < 2 * MOST_VECTORS:
+            # A step costs one solve and no orthogonalisation, so a short run is cheaper to step.
+            self.most = min(self.most, len(grid.nodes)) if len(grid.nodes) > 64 else 0
+
+    def forward(self, observer: Observer, drives: Drives, states: Array, snapshots: Any) -> Response:
+        """The response to each load and initial state. `snapshots` are time weights for whole fields."""
+        nodes, system = len(self.grid.nodes), self.system
+        widths = [nodes if history is None else 1 for history in drives]
+        readings = np.zeros((len(observer.site), sum(widths) + len(states)))
+        fields, column = [], 0
+
+        def keep(coefficients: Array, basis: Array) -> None:
+            rows = (
+                readings.shape[1] * np.arange(len(coefficients))[:, None]
+                + column
+                + np.arange(coefficients.shape[1])
+            )
+            fields.append(Factored(rows.ravel(), coefficients.reshape(-1, len(basis)), basis))
+
+        for kernel, history, width in zip(
+            self.kernels(system, system.loads[: len(drives)], observer.probes), drives, widths, strict=True
+        ):
+            values = krylov.probe(system, observer.probes, kernel.basis)
+            for site, rows in observer.rows_by_site.items():
+                matrix = kernel.matrix(observer.weights[rows], values[:, [site]])[..., 0]
+                readings[rows, column : column + width] = (
+                    matrix if history is None else matrix @ history[:, None]
+                )
+            if snapshots.shape[0]:
+                matrix = kernel.matrix(snapshots, np.eye(len(kernel.basis)))
+                keep(matrix if history is None else (history @ matrix)[:, None], kernel.basis)
+            column += width
+        used = np.unique(np.r_[observer.weights.indices, snapshots.indices])
+        selection = sparse.eye_array(len(self.grid.times), format="csr")[used]
+        for coefficients, basis in self._decays(system, system.project(states), [selection] * len(states)):
+            series = np.zeros((len(self.grid.times), observer.probes.shape[0]))
+            series[used] = coefficients @ krylov.probe(system, observer.probes, basis)
+            readings[:, column] = observer.read(series)
+            if snapshots.shape[0]:
+                keep((snapshots[:, used] @ coefficients)[:, None], basis)
+            column += 1
+        return Response(readings, fields)
+
+    def initial_map(self, observer: Observer) -> list[Factored]:
+        """The map from the initial state to the readings, by one adjoint sweep per site."""
+        adjoint, blocks = self.system.adjoint(), []
+        sites = list(observer.rows_by_site)
+        for first in tracked(range(0, len(sites), self.batch), "batches of adjoint sweeps"):
+            rows = [observer.rows_by_site[site] for site in sites[first : first + self.batch]]
+            starts = adjoint.impulse(observer.probes[sites[first : first + self.batch]].toarray())
+            decays = self._decays(adjoint, starts, [observer.weights[index] for index in rows], compress=True)
+            blocks += [
+                Factored(index, c, adjoint.times_mass(basis))
+                for index, (c, basis) in zip(rows, decays, strict=True)
+            ]
+        return blocks
+
+    def kernels(self, system: System, loads: Array, probes: Any = None) -> Iterator[Kernel]:
+        nodes = len(self.grid.nodes)
+        pair = np.eye(2, nodes)
+        histories = np.eye(nodes) if self.scheme == "galerkin" else pair
+
+        def trial(rates: Array, load: Array, histories: Array = pair) -> Array:
+            return evolve(self.scheme, self.grid, rates, np.zeros(len(load)), load, histories)
+
+        for first in range(0, len(loads), self.batch):
+            batch = loads[first : first + self.batch]
+            lifts = system.lifts(batch)
+            starts = system.impulse(batch - system.times_stiffness(lifts))
+            for load, lift, model in zip(
+                batch, lifts, self._reduce(system, starts, [trial] * len(batch), probes), strict=True
+            ):
+                if model is None:
+                    yield self._marched_kernel(system, load, lift, histories)
+                    continue
+                basis, coefficients = model.basis, trial(model.rates, model.start, histories)
+                if any(system.team.everyone(lift.any())):
+                    basis, coefficients = (
+                        np.vstack([basis, lift]),
+                        np.dstack([coefficients, self.grid.refine(histories).T]),
+                    )
+                yield Kernel(self.grid, basis, coefficients)
+
+    def _marched_kernel(self, system: System, load: Array, lift: Array, histories: Array) -> Kernel:
+        count, times = len(histories), len(self.grid.times)
+        bundle = self._bundle(times * count, len(load))
+        starts, loads = np.outer(histories[:, 0], lift), np.tile(load, (count, 1))
+        for at, states in enumerate(
+            march(system, self.scheme, self.grid, starts, loads, histories, self.tolerance)
+        ):
+            bundle.add(np.eye(times * count, count, -at * count), states)
+        coefficients, basis = bundle.parts()
+        coefficients = coefficients.reshape(times, count, -1)
+        coefficients[0, 1:] = 0  # exactly, so that compression cannot blur causality
+        return Kernel(self.grid, basis, coefficients)
+
+    def _decays(
+        self, system: System, starts: Array, weights: list[Any], compress: bool = False
+    ) -> Iterator[tuple[Array, Array]]:
+        """The free evolution of each start, weighted in time by its `weights`: (coefficients, basis)."""
+        silence = np.zeros((1, len(self.grid.nodes)))
+
+        def trial_for(weight: Any) -> krylov.Trial:
+            return lambda rates, start: (
+                weight @ evolve(self.scheme, self.grid, rates, start, 0 * start, silence)[:, 0]
+            )
+
+        for first in tracked(range(0, len(starts), self.batch), "batches of sweeps"):
+            batch, chosen = starts[first : first + self.batch], weights[first : first + self.batch]
+            trials = [trial_for(weight) for weight in chosen]
+            models = self._reduce(system, batch, trials)
+            failed = [at for at, model in enumerate(models) if model is None]
+            marched = iter(self._marched_decays(system, batch[failed], [chosen[at] for at in failed]))
+            for trial in trials:
+                if (model := models.pop(0)) is None:
+                    yield next(marched)
+                elif compress:
+                    left, values, right = truncated_svd(trial(model.rates, model.start), 0.1 * self.tolerance)
+                    yield left, (values[:, None] * right) @ model.basis
+                else:
+                    yield trial(model.rates, model.start), model.basis
+
+    def _marched_decays(self, system: System, starts: Array, weights: list[Any]) -> list[tuple[Array, Array]]:
+        if not weights:
+            return []
+        bundles = [self._bundle(weight.shape[0], starts.shape[1]) for weight in weights]
+        by_time = [weight.tocsc() for weight in weights]
+        last = max(weight.indices.max() for weight in weights)
+        silence = np.zeros((len(starts), len(self.grid.nodes)))
+        steps = march(system, self.scheme, self.grid, starts, np.zeros_like(starts), silence, self.tolerance)
+        for at, states in zip(range(last + 1), steps, strict=False):
+            for bundle, weight, state in zip(bundles, by_time, states, strict=True):
+                entries = slice(weight.indptr[at], weight.indptr[at + 1])
+                if entries.stop > entries.start:
+                    bundle.add(
+                        np.bincount(weight.indices[entries], weight.data[entries], weight.shape[0])[:, None],
+                        state[None].copy(),
+                    )
+        return [bundle.parts() for bundle in bundles]
+
+    def _bundle(self, count: int, size: int) -> Bundle:
+        return Bundle(self.system.team, count, size, 1e-4 * self.tolerance, growth=2)
+
+    def _reduce(
+        self, system: System, starts: Array, trials: list[krylov.Trial], probes: Any = None
+    ) -> list[krylov.Reduced | None]:
+        if not self.most:
+            return [None] * len(starts)
+        models = krylov.reduce(system, starts, trials, self.shift, self.most, self.tolerance, probes)
+        log.debug("Reduced models of sizes %s", [model and len(model.basis) for model in models])
+        if all(model is None for model in models):
+            log.info("  no basis of %d vectors is accurate enough: stepping in time instead", self.most)
+            self.most = 0
+            system.solvers.clear()
+        return models

@@ -1,0 +1,114 @@
+"""Sweeps in a flow that changes in time: all columns, or all readings, advance as one compressed block."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sparse
+from petsc4py import PETSc
+
+from ..arrays import Array, Factored
+from ..pde.linalg import total
+from ..pde.stepping import FOURTH_ORDER, NAMED
+from ..pde.transport import System, Transport
+from ..progress import tracked
+from .bundle import Bundle
+from .krylov import probe
+from .observer import Drives, Observer, Response, drive_histories
+from .timegrid import TimeGrid
+
+
+class VaryingSweeps:
+    """On each panel of the grid the flow is held at its mean, `velocity(start, stop)`."""
+
+    def __init__(
+        self,
+        transport: Transport,
+        velocity: Callable[[float, float], Array],
+        scheme: str,
+        grid: TimeGrid,
+        tolerance: float,
+    ) -> None:
+        self.transport, self.velocity, self.grid, self.tolerance = transport, velocity, grid, tolerance
+        self.formula, self.team = NAMED.get(scheme, FOURTH_ORDER), transport.space.team
+        self._panel, self._flow = -1, np.zeros(0)
+        self.system = self._system(0)
+
+    def _system(self, interval: int) -> System:
+        panel = interval // self.grid.degree
+        if panel != self._panel:
+            flow = self.velocity(*self.grid.times[[panel * self.grid.degree, (panel + 1) * self.grid.degree]])
+            if self._panel < 0 or not all(self.team.everyone(np.array_equal(flow, self._flow))):
+                self._current = self.transport.system(flow)
+                PETSc.garbage_cleanup(self.team.comm)
+            self._panel, self._flow = panel, flow
+        return self._current
+
+    def _histories(self, drives: Drives, extra: int) -> Array:
+        """Each column's value of each load's history at the grid's times: sparse, (columns, loads × times)."""
+        parts = [self.grid.refine(part) for part in drive_histories(drives, len(self.grid.nodes))]
+        return sparse.block_diag([*parts, np.zeros((extra, 0))], format="csc")
+
+    def _bundle(self, count: int) -> Bundle:
+        return Bundle(self.team, count, self.transport.space.size, 0.01 * self.tolerance, growth=1.15)
+
+    def forward(self, observer: Observer, drives: Drives, states: Array, snapshots: Any) -> Response:
+        histories, times, loads = (
+            self._histories(drives, len(states)),
+            len(self.grid.times),
+            np.arange(len(drives)),
+        )
+        columns = histories.shape[0]
+        bundle, readings, fields = self._bundle(columns), np.zeros((len(observer.site), columns)), []
+        bundle.add(histories[:, loads * times].toarray(), self.system.lifts(self.system.loads[loads]))
+        bundle.add(np.eye(columns, len(states), len(states) - columns), self.system.project(states))
+        weights, snapshots = observer.weights.tocsc(), snapshots.tocsc()
+        for at in tracked(range(times), "time steps"):
+            coefficients, basis = bundle.parts()
+            now = weights[:, [at]]
+            if now.nnz:
+                values = coefficients @ probe(self.system, observer.probes, basis)
+                readings[now.indices] += now.data[:, None] * values[:, observer.site[now.indices]].T
+            for snapshot, weight in zip(snapshots[:, [at]].indices, snapshots[:, [at]].data, strict=True):
+                fields.append(Factored(snapshot * columns + np.arange(columns), weight * coefficients, basis))
+            if at + 1 < times:
+                system, fresh = self._system(at), np.repeat(loads, 2)
+                bundle.move_to(self.formula.advance(system, self.grid.interval, basis))
+                ends = np.tile(np.eye(2), (len(loads), 1))
+                driven = self.formula.advance(
+                    system, self.grid.interval, 0 * system.loads[fresh], system.loads[fresh], ends
+                )
+                bundle.add(histories[:, fresh * times + at + np.tile([0, 1], len(loads))].toarray(), driven)
+        return Response(readings, fields)
+
+    def backward(self, observer: Observer, drives: Drives) -> tuple[Array, list[Factored]]:
+        """The readings of each load's columns, and the map from the initial state, by one adjoint sweep."""
+        histories, times, count = self._histories(drives, 0), len(self.grid.times), len(observer.site)
+        loads = np.arange(len(drives))
+        bundle, readings, weights = (
+            self._bundle(count),
+            np.zeros((count, histories.shape[0])),
+            observer.weights.tocsc(),
+        )
+
+        def credit(sensitivity: Array, at: int) -> None:
+            active = histories[:, loads * times + at].tocoo()
+            np.add.at(readings.T, active.row, (sensitivity[:, active.col] * active.data).T)
+
+        for at in tracked(range(observer.weights.indices.max(), -1, -1), "adjoint time steps"):
+            now = weights[:, [at]]
+            sites, place = np.unique(observer.site[now.indices], return_inverse=True)
+            entering = np.zeros((count, len(sites)))
+            entering[now.indices, place] = now.data
+            bundle.add(entering, observer.probes[sites].toarray())
+            coefficients, basis = bundle.parts()
+            if at:
+                basis, sensitivity = self.formula.retreat(self._system(at - 1), self.grid.interval, basis)
+                bundle.move_to(basis)
+                for end, part in enumerate(np.moveaxis(total(self.team, sensitivity), 2, 0)):
+                    credit(coefficients @ part, at - 1 + end)
+        credit(coefficients @ total(self.team, basis @ self.system.lifts(self.system.loads[loads]).T), 0)
+        if not all(self.team.everyone(self.system.free.all())):
+            adjoint = self.system.adjoint()
+            basis = adjoint.times_mass(adjoint.impulse(basis))
+        return readings, [Factored(np.arange(count), coefficients, basis)]

@@ -1,0 +1,70 @@
+"""Gaussian noise, as the map that makes it standard normal."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse as sparse
+from numpy.typing import ArrayLike
+
+from ..arrays import Array
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Noise e for which `mixing @ e` has the Cholesky factor `bands`, in LAPACK's lower banded storage.
+
+    `mixing` is sparse and unit lower triangular, or None for the identity. Independent noise has one band, so
+    its cost is linear in the readings.
+    """
+
+    bands: Array
+    mixing: Any = None
+
+    @staticmethod
+    def of(noise: "ArrayLike | Noise", count: int) -> "Noise":
+        """From one sd, an sd per reading, or a dense or sparse covariance matrix."""
+        if isinstance(noise, Noise):
+            return noise
+        if sparse.issparse(noise) or np.ndim(noise) == 2:
+            return Noise.correlated(noise)
+        sd = np.broadcast_to(np.asarray(noise, dtype=float), count)
+        if not (np.isfinite(sd) & (sd > 0)).all():
+            raise ValueError("The noise's sd must be positive and finite.")
+        return Noise(sd[None])
+
+    @staticmethod
+    def correlated(covariance: Any, mixing: Any = None) -> "Noise":
+        lower = sparse.tril(sparse.coo_array(covariance))
+        bands = np.zeros((1 + (lower.row - lower.col).max(initial=0), lower.shape[0]))
+        np.add.at(bands, (lower.row - lower.col, lower.col), lower.data)
+        try:
+            return Noise(scipy.linalg.cholesky_banded(bands, lower=True), mixing)
+        except np.linalg.LinAlgError:
+            raise ValueError("The noise's covariance must be positive definite.") from None
+
+    @property
+    def log_normaliser(self) -> float:
+        """The logarithm of the density at zero."""
+        return float(-np.log(self.bands[0]).sum() - self.bands.shape[1] * np.log(2 * np.pi) / 2)
+
+    def whiten(self, values: Array) -> Array:
+        """Σ^(−1/2) values, for a vector or a matrix with one row per reading."""
+        mixed = values if self.mixing is None else self.mixing @ values
+        if len(self.bands) == 1 or not mixed.size:
+            return (mixed.T / self.bands[0]).T
+        return scipy.linalg.lapack.dtbtrs(self.bands, mixed.reshape(len(mixed), -1), uplo="L")[0].reshape(
+            mixed.shape
+        )
+
+    def sample(self, rng: np.random.Generator) -> Array:
+        count = self.bands.shape[1]
+        mixed = sparse.dia_array(
+            (self.bands, -np.arange(len(self.bands))), shape=(count, count)
+        ) @ rng.standard_normal(count)
+        if self.mixing is None:
+            return mixed
+        from scipy.sparse.linalg import spsolve_triangular
+
+        return spsolve_triangular(sparse.csr_array(self.mixing), mixed)

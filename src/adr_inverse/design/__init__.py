@@ -1,0 +1,1 @@
+"""Observations that model error cannot reach, and where to put sensors. Works on plain matrices."""

@@ -1,0 +1,1 @@
+"""Meshes as plain arrays: generated, read from files, and searched."""

@@ -1,0 +1,243 @@
+"""Steady Stokes and Navier–Stokes flow with Taylor–Hood elements.
+
+The equations are solved in units of the largest prescribed speed U and the domain's shortest side L:
+−Δu + ∇p + Re (u·∇)u = 0 and ∇·u = 0, with Re = U L / ν.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import basix.ufl
+import numpy as np
+import ufl
+from dolfinx import fem
+from dolfinx.fem import petsc
+from petsc4py import PETSc
+
+from ..arrays import Array
+from ..case.sections import Flow
+from ..errors import InputError, SolverError
+from ..progress import log
+from .flow_boundary import boundary_velocity
+from .linalg import Settings, options_for, total
+from .space import Space, assemble_matrix, assemble_vector
+
+TOLERANCE = 1e-9
+LARGEST_FIXED_POINT_REYNOLDS = 150.0
+SMALLEST_CONTINUATION_STEP = 1.05
+_MULTIGRID = {
+    "ksp_type": "fgmres", "ksp_gmres_restart": 100, "ksp_max_it": 1000,
+    "pc_type": "fieldsplit", "pc_fieldsplit_type": "schur", "pc_fieldsplit_schur_fact_type": "upper",
+    "pc_fieldsplit_schur_precondition": "a11",
+    "fieldsplit_u_ksp_type": "preonly", "fieldsplit_u_pc_type": "hypre",
+    "fieldsplit_u_pc_hypre_boomeramg_strong_threshold": 0.5, "fieldsplit_u_pc_hypre_boomeramg_coarsen_type": "HMIS",
+    "fieldsplit_u_pc_hypre_boomeramg_interp_type": "ext+i", "fieldsplit_u_pc_hypre_boomeramg_P_max": 4,
+    "fieldsplit_p_ksp_type": "preonly", "fieldsplit_p_pc_type": "jacobi",
+}  # fmt: skip
+
+
+def solve_flow(quadratic: Space, flow: Flow, settings: Settings) -> tuple[Array, Array]:
+    """The velocity and the kinematic pressure at the P2 nodes, ghosts included."""
+    prescribed = boundary_velocity(quadratic, flow)
+    speed = (
+        max(quadratic.team.everyone(np.nan_to_num(np.linalg.norm(prescribed, axis=1)).max(initial=0))) or 1.0
+    )
+    length = float(quadratic.grid.mesh.extent.min())
+    viscosity: Any = flow.viscosity or speed * length / (flow.reynolds or 1.0)  # type: ignore[operator]
+    problem = _Problem(quadratic, prescribed / speed, length, bool(flow.outlets), settings)
+    problem.solve(speed * length / viscosity if flow.kind == "navier-stokes" else 0.0)
+    return speed * problem.state.x.array[
+        problem.velocity_dofs
+    ], viscosity * speed / length * problem.pressure()
+
+
+class _Problem:
+    def __init__(
+        self, quadratic: Space, prescribed: Array, length: float, has_outlet: bool, settings: Settings
+    ) -> None:
+        self.quadratic, self.grid, self.settings = quadratic, quadratic.grid, settings
+        grid, dimension = self.grid, self.grid.mesh.dimension
+        elements = [
+            basix.ufl.element("Lagrange", grid.shape, 2, shape=(dimension,)),
+            basix.ufl.element("Lagrange", grid.shape, 1),
+        ]
+        mixed = fem.functionspace(grid.domain, basix.ufl.mixed_element(elements))
+        self.state, self.own = fem.Function(mixed), mixed.dofmap.index_map.size_local
+        nodes = quadratic.functions.dofmap.list
+        self.velocity_dofs = np.empty(prescribed.shape, dtype=np.int32)
+        self.velocity_dofs[nodes] = mixed.dofmap.list[:, : -dimension - 1].reshape(*nodes.shape, dimension)
+        self.pressure_dofs = mixed.dofmap.list[:, -dimension - 1 :]
+        fixed = self.velocity_dofs[~np.isnan(prescribed)]
+        self.state.x.array[fixed] = prescribed[~np.isnan(prescribed)]
+        if not has_outlet:  # the pressure is then known only up to a constant
+            first_vertex = grid.mesh.cells[grid.cells] == grid.mesh.cells[0, 0]
+            fixed = np.concatenate([fixed, np.unique(self.pressure_dofs[first_vertex])])
+        self.fixed = fixed[fixed < self.own]
+        self.conditions = [fem.dirichletbc(fem.Function(mixed), np.sort(fixed))]
+
+        self.reynolds, self.expansion = grid.constant(0.0), grid.constant(0.0)
+        unit, volume = grid.constant(length), grid.constant(length**-dimension)
+        (v, q), (u, p), trial = ufl.TestFunctions(mixed), ufl.split(self.state), ufl.TrialFunctions(mixed)
+
+        def stokes(u: Any, p: Any) -> Any:
+            return (
+                volume * unit * (unit * ufl.inner(ufl.grad(u), ufl.grad(v)) - p * ufl.div(v) - q * ufl.div(u))
+            )
+
+        self.stokes_form = stokes(*trial) * ufl.dx
+        self.schur_form = -volume * trial[1] * q * ufl.dx
+        inertia = volume * unit * self.reynolds * ufl.inner(ufl.grad(u) * u, v)
+        self.equations = (stokes(u, p) + inertia + volume * self.expansion * q) * ufl.dx(degree=5)
+        self.residual_form = grid.compile(self.equations)
+        self.is_pressure = np.isin(np.arange(self.own), self.pressure_dofs)
+        if not has_outlet:
+            self._balance(float(grid.mesh.volumes().sum()) / length**dimension)
+
+    def _balance(self, volume: float) -> None:
+        """A closed domain must let out what enters. What the mesh alone leaves over is spread evenly."""
+        fluxes = assemble_vector(self.residual_form)[self.is_pressure]
+        net, gross = total(self.grid.team, np.array([fluxes.sum(), np.abs(fluxes).sum()]))
+        if abs(net) > 0.02 * gross + 1e-12:
+            raise InputError(
+                "flow.walls: more fluid enters than leaves, or the reverse. Name the open boundaries in flow.outlets."
+            )
+        self.expansion.value[...] = -net / volume
+
+    def pressure(self) -> Array:
+        element = self.quadratic.element
+        values = np.empty(len(self.velocity_dofs))
+        weights = np.column_stack([1 - element.points.sum(1), element.points])
+        values[self.quadratic.functions.dofmap.list] = self.state.x.array[self.pressure_dofs] @ weights.T
+        return values
+
+    def _set(self, values: Array) -> None:
+        self.state.x.array[: self.own] = values
+        self.state.x.scatter_forward()
+
+    def _residual(self, _: Any, x: Any, out: Any) -> None:
+        self._set(x.array_r)
+        values = assemble_vector(self.residual_form)
+        values[self.fixed] = 0
+        out.array_w[:] = values
+
+    def _linear_options(self, factorisation: str, tolerance: float) -> dict[str, Any]:
+        if not self.settings.direct:
+            return _MULTIGRID | {"ksp_rtol": tolerance}
+        return {"ksp_type": "preonly", "pc_type": factorisation, "pc_factor_mat_solver_type": "mumps",
+                "mat_mumps_icntl_14": 60, "mat_mumps_icntl_7": 0 if self.grid.mesh.dimension == 2 else 5}  # fmt: skip
+
+    def _configure(self, solver: Any, linear: Any) -> None:
+        solver.setOptionsPrefix("flow_")
+        solver.setFromOptions()
+        if linear.getPC().getType() == "fieldsplit":
+            first, comm = self.state.function_space.dofmap.index_map.local_range[0], self.grid.team.comm
+            sets = [
+                PETSc.IS().createGeneral((first + np.flatnonzero(part)).astype(PETSc.IntType), comm)
+                for part in (~self.is_pressure, self.is_pressure)
+            ]
+            linear.getPC().setFieldSplitIS(("u", sets[0]), ("p", sets[1]))
+
+    def _preconditioner(self, matrix: Any) -> Any:
+        """The matrix itself, or for multigrid with the pressure's mass in place of its Schur complement."""
+        if self.settings.direct:
+            return matrix
+        result = assemble_matrix(self.grid.compile(self.schur_form), self.conditions)
+        result.axpy(1.0, matrix)
+        return result
+
+    def solve(self, reynolds: float) -> None:
+        matrix = assemble_matrix(self.grid.compile(self.stokes_form), self.conditions)
+        matrix.setOption(PETSc.Mat.Option.SYMMETRIC, self.settings.direct)
+        x, residual = matrix.createVecs()
+        x.array_w[:] = self.state.x.array[: self.own]
+        stokes = PETSc.KSP().create(self.grid.team.comm)
+
+        def correction(_: Any, x: Any, out: Any) -> None:
+            self._residual(None, x, residual)
+            stokes.solve(residual, out)
+
+        with options_for("flow_", self._linear_options("cholesky", TOLERANCE), self.settings):
+            stokes.setOperators(matrix, self._preconditioner(matrix))
+            self._configure(stokes, stokes)
+            step = x.duplicate()
+            correction(None, x, step)
+            if stokes.getConvergedReason() <= 0:
+                raise SolverError(
+                    f"The Stokes solve failed (PETSc reason {stokes.getConvergedReason()}). Refine the mesh, or check solver.petsc."
+                )
+            x.axpy(-1.0, step)
+        # At a low Reynolds number the Stokes factors are all that is needed.
+        cheap = self.settings.direct and reynolds <= LARGEST_FIXED_POINT_REYNOLDS
+        anderson = {
+            "snes_type": "anderson",
+            "snes_max_it": 40,
+            "snes_atol": TOLERANCE * x.norm(),
+            "snes_rtol": 0.0,
+        }
+        done = reynolds == 0 or (cheap and self._iterate(x, reynolds, correction, anderson))
+        stokes.destroy()
+        if not done:
+            self._continue(x, reynolds, matrix)
+        self._set(x.array_r)
+
+    def _continue(self, x: Any, reynolds: float, matrix: Any) -> None:
+        """Newton's method, raising the Reynolds number in steps that shrink when one fails."""
+        matrix.setOption(PETSc.Mat.Option.SYMMETRIC, False)
+        form = self.grid.compile(ufl.derivative(self.equations, self.state))
+        preconditioner = self._preconditioner(matrix)
+
+        def jacobian(_: Any, x: Any, *__: Any) -> None:
+            self._set(x.array_r)
+            matrix.zeroEntries()
+            petsc.assemble_matrix(matrix, form, bcs=self.conditions)
+            matrix.assemble()
+            if preconditioner is not matrix:
+                self._preconditioner(matrix).copy(preconditioner)
+
+        newton = {
+            "snes_type": "newtonls",
+            "snes_max_it": 12,
+            "snes_rtol": TOLERANCE,
+            "snes_atol": 1e-11,
+            "snes_stol": 1e-12,
+        }
+        reached, ratio = 0.0, 3.0
+        while reached < reynolds:
+            target = min(reynolds, ratio * (reached or min(reynolds, 120.0) / 3))
+            log.info("  Newton's method at Reynolds number %.4g", target)
+            if self._iterate(
+                x,
+                target,
+                self._residual,
+                newton | self._linear_options("lu", 1e-5),
+                (jacobian, matrix, preconditioner),
+            ):
+                reached = target
+            elif (ratio := (target / reached) ** 0.5 if reached else ratio / 2) < SMALLEST_CONTINUATION_STEP:
+                raise SolverError(
+                    f"The flow did not converge beyond Reynolds number {reached:.4g} of {reynolds:.4g}. "
+                    "Refine the mesh, or lower flow.reynolds: a steady flow may not exist."
+                )
+
+    def _iterate(
+        self,
+        x: Any,
+        reynolds: float,
+        function: Callable[..., None],
+        options: dict[str, Any],
+        jacobian: Any = None,
+    ) -> bool:
+        """Solve from `x`, which is left as it was unless the iteration converges."""
+        self.reynolds.value[...] = reynolds
+        guess, solver = x.copy(), PETSc.SNES().create(self.grid.team.comm)
+        with options_for("flow_", options, self.settings):
+            solver.setFunction(function, x.duplicate())
+            if jacobian:
+                solver.setJacobian(*jacobian)
+            self._configure(solver, solver.getKSP())
+            solver.solve(None, guess)
+        converged = solver.getConvergedReason() > 0
+        if converged:
+            guess.copy(x)
+        solver.destroy()
+        return converged

@@ -1,0 +1,206 @@
+"""Products and solves on blocks of distributed fields, (fields, this rank's unknowns)."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse as sparse
+from mpi4py import MPI
+from petsc4py import PETSc
+
+from ..arrays import Array
+from ..errors import SolverError
+from ..parallel import Team
+
+# Added to right-hand sides, so that the tails of a narrow source never become slow denormal numbers.
+FLOOR = 1e-100
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Whether to factorise, and the user's PETSc options."""
+
+    direct: bool = True
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+def total(team: Team, values: Array) -> Array:
+    """The sum of `values` over the ranks."""
+    values = np.ascontiguousarray(values, dtype=float)
+    if team.size > 1:
+        team.comm.Allreduce(MPI.IN_PLACE, values)
+    return values
+
+
+def _each(matrix: Any, action: Callable[[Any, Any], None], block: Array) -> Array:
+    block = np.ascontiguousarray(block, dtype=float)
+    result = np.zeros_like(block)
+    sizes = matrix.getSizes()[0]
+    given, wanted = (
+        PETSc.Vec().createWithArray(np.empty(sizes[0]), sizes, comm=matrix.comm) for _ in range(2)
+    )
+    for row, out in zip(block, result, strict=True):
+        given.placeArray(row)
+        wanted.placeArray(out)
+        action(given, wanted)
+        given.resetArray()
+        wanted.resetArray()
+    given.destroy()
+    wanted.destroy()
+    return result
+
+
+def multiply(matrix: Any, block: Array, transpose: bool = False) -> Array:
+    return _each(matrix, matrix.multTranspose if transpose else matrix.mult, block)
+
+
+def combine(first: Any, weight: float, second: Any) -> Any:
+    """first + weight · second, for matrices of one sparsity."""
+    result = first.copy()
+    result.axpy(weight, second, PETSc.Mat.Structure.SAME_NONZERO_PATTERN)
+    return result
+
+
+def own_rows(matrix: Any) -> Any:
+    """This rank's rows as a SciPy matrix."""
+    return sparse.csr_array(
+        matrix.getValuesCSR()[::-1], shape=(matrix.getLocalSize()[0], matrix.getSize()[1])
+    )
+
+
+def whole(matrix: Any, team: Team) -> Any:
+    """A copy of the whole matrix on each rank."""
+    return matrix.getRedundantMatrix(team.size) if team.size > 1 else matrix
+
+
+def orthonormalise(team: Team, block: Array) -> tuple[Array, Array]:
+    """(weights, basis) with block = weights @ basis and orthonormal rows in the basis."""
+    local, triangle = scipy.linalg.qr(block.T, mode="economic", check_finite=False)
+    if team.size == 1:
+        return triangle.T, local.T
+    triangles = team.everyone(triangle)
+    mixing, triangle = np.linalg.qr(np.vstack(triangles))
+    first = sum(map(len, triangles[: team.rank]))
+    return triangle.T, mixing[first : first + local.shape[1]].T @ local.T
+
+
+@contextmanager
+def options_for(prefix: str, defaults: dict[str, Any], settings: Settings) -> Iterator[None]:
+    """Put `defaults`, overridden by the user's options with this prefix, in PETSc's database for a while."""
+    database = PETSc.Options()
+    chosen = {prefix + key: value for key, value in defaults.items() if not database.hasName(prefix + key)}
+    chosen |= {key: value for key, value in settings.options.items() if key.startswith(prefix)}
+    for key, value in chosen.items():
+        database[key] = value
+    try:
+        yield
+    except PETSc.Error as error:
+        raise SolverError(
+            f"PETSc failed in the {prefix[:-1]} solver: {str(error).splitlines()[-1]}. Check solver.petsc."
+        ) from None
+    finally:
+        for key in chosen:
+            del database[key]
+
+
+class Factorised:
+    """A direct solver. Each rank holds the factors and solves a share of the block's fields.
+
+    A parallel triangular solve is several times slower than a serial one, so this scales far better.
+    """
+
+    def __init__(self, matrix: Any, team: Team, symmetric: bool) -> None:
+        self.team = team
+        self.sizes = np.diff(matrix.getOwnershipRanges())
+        copy = whole(matrix, team)
+        self._cholesky = self._lu = None
+        if symmetric:
+            from sksparse.cholmod import cholesky
+
+            self._cholesky = cholesky(sparse.csc_matrix(own_rows(copy).T))
+            return
+        self._lu = PETSc.PC().create(copy.comm)
+        self._lu.setOperators(copy)
+        self._lu.setType("lu")
+        # PETSc's test for a zero pivot is absolute, and would depend on the user's units.
+        self._lu.setFactorPivot(zeropivot=0.0)
+        self._lu.setUp()
+
+    def solve(self, block: Array, transpose: bool = False) -> Array:
+        if self.team.size == 1:
+            return self._solve_whole(block, transpose)
+        shares = np.diff(np.linspace(0, len(block), self.team.size + 1).round().astype(int))
+        mine, comm = shares[self.team.rank], self.team.comm
+        outgoing, incoming = shares * block.shape[1], mine * self.sizes
+        received, result = np.empty(incoming.sum()), np.empty(block.shape)
+        comm.Alltoallv([np.ascontiguousarray(block, dtype=float), outgoing], [received, incoming])
+        pieces = np.split(received, np.cumsum(incoming)[:-1])
+        solved = self._solve_whole(
+            np.hstack([p.reshape(mine, s) for p, s in zip(pieces, self.sizes, strict=True)]), transpose
+        )
+        returned = np.concatenate(
+            [part.ravel() for part in np.split(solved, np.cumsum(self.sizes)[:-1], axis=1)]
+        )
+        comm.Alltoallv([returned, incoming], [result, outgoing])
+        return result
+
+    def _solve_whole(self, block: Array, transpose: bool) -> Array:
+        if self._lu is None:
+            assert self._cholesky is not None
+            return self._cholesky(block.T + FLOOR).T if len(block) else block
+        factors = self._lu.getFactorMatrix()
+        return _each(factors, factors.solveTranspose if transpose else factors.solve, block + FLOOR)
+
+
+class Iterative:
+    """GMRES with incomplete factors. Multigrid takes over once those prove too weak."""
+
+    ATTEMPTS = (
+        {"pc_type": "bjacobi", "sub_pc_factor_zeropivot": 0.0, "ksp_max_it": 90},
+        {"pc_type": "hypre", "pc_hypre_boomeramg_strong_threshold": 0.5, "pc_hypre_boomeramg_coarsen_type": "HMIS",
+         "pc_hypre_boomeramg_interp_type": "ext+i", "pc_hypre_boomeramg_P_max": 4, "ksp_max_it": 200},
+        {"pc_type": "asm", "sub_pc_factor_levels": 2, "sub_pc_factor_zeropivot": 0.0, "ksp_max_it": 3000},
+    )  # fmt: skip
+
+    def __init__(self, matrix: Any, settings: Settings, prefix: str, tolerance: float = 1e-11) -> None:
+        self.matrix, self.settings, self.prefix, self.tolerance = matrix, settings, prefix, tolerance
+        self._attempt = 0
+        self._solvers: dict[bool, Any] = {}
+
+    def solve(self, block: Array, transpose: bool = False) -> Array:
+        return _each(self.matrix, lambda given, wanted: self._solve_one(given, wanted, transpose), block)
+
+    def _solve_one(self, given: Any, wanted: Any, transpose: bool) -> None:
+        while True:
+            defaults = {"ksp_type": "gmres", "ksp_rtol": self.tolerance, "ksp_atol": 0.0} | self.ATTEMPTS[
+                self._attempt
+            ]
+            if transpose not in self._solvers:
+                with options_for(self.prefix, defaults, self.settings):
+                    solver = self._solvers[transpose] = PETSc.KSP().create(self.matrix.comm)
+                    solver.setOptionsPrefix(self.prefix)
+                    solver.setOperators(self.matrix.transpose(PETSc.Mat()) if transpose else self.matrix)
+                    solver.setFromOptions()
+                    solver.setUp()
+                    solver.getPC().setUpOnBlocks()
+            self._solvers[transpose].solve(given, wanted)
+            reason = self._solvers[transpose].getConvergedReason()
+            if reason > 0:
+                return
+            self._attempt, self._solvers = self._attempt + 1, {}
+            if self._attempt == len(self.ATTEMPTS):
+                raise SolverError(
+                    f"The {self.prefix[:-1]} solver did not converge (PETSc reason {reason}). "
+                    'Set solver.linear = "direct", or change solver.petsc.'
+                )
+
+
+def solver_for(
+    matrix: Any, team: Team, settings: Settings, prefix: str, symmetric: bool = False
+) -> Factorised | Iterative:
+    if settings.direct and not any(key.startswith(prefix) for key in settings.options):
+        return Factorised(matrix, team, symmetric)
+    return Iterative(matrix, settings, prefix)

@@ -1,0 +1,74 @@
+"""Causal time steps, each a polynomial in Z = (M + γΔt K)⁻¹M, so that one factorisation serves a scheme."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.polynomial import Polynomial
+from scipy.special import eval_laguerre
+
+from ..arrays import Array
+from .transport import System
+
+_Z = Polynomial([0.0, 1.0])
+
+
+@dataclass(frozen=True)
+class Formula:
+    """u⁺ = growth(Z) u + the response to a load whose history is linear over the step."""
+
+    gamma: float
+    growth: Polynomial
+
+    @property
+    def stages(self) -> int:
+        return self.growth.degree()
+
+    @cached_property
+    def load_weights(self) -> Array:
+        """The coefficients of (φ₁ − φ₂)(Z) and φ₂(Z), which weigh the history at the step's two ends."""
+        first = self.gamma * _Z * ((1 - self.growth) // (1 - _Z))
+        second = self.gamma * _Z * ((1 - first) // (1 - _Z))
+        return np.array(
+            [np.pad(p.coef, (0, self.stages + 1 - len(p.coef))) for p in (first - second, second)]
+        )
+
+    def advance(
+        self,
+        system: System,
+        length: float,
+        states: Array,
+        loads: Array | None = None,
+        ends: Array | None = None,
+    ) -> Array:
+        """One step of each of `states`, driven by its row of `loads` with the history `ends`, (states, 2)."""
+        carry = np.zeros_like(states)
+        for stage in range(self.stages, 0, -1):
+            right = system.times_mass(carry + self.growth.coef[stage] * states)
+            if loads is not None and ends is not None:
+                right += length * (ends @ self.load_weights[:, stage])[:, None] * loads
+            carry = system.solve(self.gamma * length, right)
+        return carry + self.growth.coef[0] * states
+
+    def retreat(self, system: System, length: float, functionals: Array) -> tuple[Array, Array]:
+        """The transpose of `advance`: functionals of the new state as functionals of the old one, and their
+        local sensitivity to each load's history at both ends, (functionals, loads, 2)."""
+        adjoint, carry = system.adjoint(), functionals
+        earlier = self.growth.coef[0] * functionals
+        sensitivity = np.zeros((len(functionals), len(system.loads), 2))
+        for stage in range(1, self.stages + 1):
+            solved = adjoint.solve_with_boundary(self.gamma * length, carry)
+            sensitivity += length * (solved @ system.loads.T)[..., None] * self.load_weights[:, stage]
+            carry = adjoint.times_mass(solved)
+            earlier += self.growth.coef[stage] * carry
+        return earlier, sensitivity
+
+
+def _laguerre(stages: int, gamma: float) -> Formula:
+    """exp(−z) to order stages − 1, from the Laguerre generating function. L-stable for the γ used here."""
+    return Formula(gamma, _Z * Polynomial(eval_laguerre(np.arange(stages), 1 / gamma))(1 - _Z))
+
+
+NAMED = {"implicit-euler": Formula(1.0, _Z), "crank-nicolson": Formula(0.5, 2 * _Z - 1)}
+FOURTH_ORDER = _laguerre(5, 0.25)
+SEVENTH_ORDER = _laguerre(8, 0.16)
