@@ -34,6 +34,10 @@ class Gaussian:
         return Gaussian(np.broadcast_to(np.asarray(mean, dtype=float), len(factor)), factor)
 
     @staticmethod
+    def standard(size: int) -> "Gaussian":
+        return Gaussian(np.zeros(size), np.eye(size))
+
+    @staticmethod
     def independent(*parts: "Gaussian") -> "Gaussian":
         """The joint law of independent Gaussians."""
         return Gaussian(
@@ -60,6 +64,8 @@ class Gaussian:
 
     def band(self, probability: float = 0.95) -> tuple[Array, Array]:
         """The central interval of each component."""
+        if not 0 < probability < 1:
+            raise ValueError("A band's probability must lie between 0 and 1.")
         reach = ndtri(0.5 + probability / 2) * self.sd
         return self.mean - reach, self.mean + reach
 

@@ -9,6 +9,7 @@ import scipy.sparse as sparse
 from numpy.typing import ArrayLike
 
 from ..arrays import Array
+from .gaussian import ROWS_AT_ONCE, absorb
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Noise:
         """From one sd, an sd per reading, or a dense or sparse covariance matrix."""
         if isinstance(noise, Noise):
             return noise
+        if np.shape(noise) not in ((), (1,), (count,), (count, count)):
+            raise ValueError(f"Noise of shape {np.shape(noise)} does not fit {count} readings.")
         if sparse.issparse(noise) or np.ndim(noise) == 2:
             return Noise.correlated(noise)
         sd = np.broadcast_to(np.asarray(noise, dtype=float), count)
@@ -57,6 +60,24 @@ class Noise:
         return scipy.linalg.lapack.dtbtrs(self.bands, mixed.reshape(len(mixed), -1), uplo="L")[0].reshape(
             mixed.shape
         )
+
+    def reduce(self, *blocks: Array) -> Array:
+        """The blocks side by side, whitened, in no more rows than columns and with the same inner products.
+
+        With independent noise the rows pass through in pieces, so no block is copied whole.
+        """
+        count = self.bands.shape[1]
+        width = sum(1 if block.ndim == 1 else block.shape[1] for block in blocks)
+        if count <= width:
+            return self.whiten(np.column_stack(blocks))
+        sd = self.bands[0]
+        if len(self.bands) > 1 or self.mixing is not None:
+            blocks, sd = tuple(map(self.whiten, blocks)), np.ones(count)
+        triangle = np.zeros((width, width))
+        for start in range(0, count, ROWS_AT_ONCE):
+            piece = slice(start, start + ROWS_AT_ONCE)
+            triangle = absorb(triangle, np.column_stack([block[piece] for block in blocks]) / sd[piece, None])
+        return triangle
 
     def sample(self, rng: np.random.Generator) -> Array:
         count = self.bands.shape[1]

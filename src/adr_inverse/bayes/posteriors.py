@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 
 from ..arrays import Array
-from .gaussian import Gaussian, Posterior, absorb, compress, condition
+from .gaussian import Gaussian, Posterior, absorb, condition
 from .noise import Noise
 
 
@@ -36,6 +37,10 @@ class Problem:
             )
         if not np.isfinite(self.data).all():
             raise ValueError("The data must be finite. Drop the missing readings.")
+        if self.true_error is not None:
+            object.__setattr__(self, "true_error", np.asarray(self.true_error, dtype=float))
+            if np.shape(self.true_error) != shape[:1]:
+                raise ValueError(f"The true error must have size {shape[0]}, as the data has.")
 
     @cached_property
     def whitener(self) -> Noise:
@@ -70,9 +75,8 @@ class JointPosterior(Posterior):
 
 def _shifted(problem: Problem, shift: Array | float) -> Posterior:
     noise = problem.whitener
-    return condition(
-        problem.prior, noise.whiten(problem.forward), noise.whiten(problem.data - shift), noise.log_normaliser
-    )
+    rows = noise.reduce(problem.forward, problem.data - shift)
+    return condition(problem.prior, rows[:, :-1], rows[:, -1], noise.log_normaliser)
 
 
 def approximate(problem: Problem) -> Posterior:
@@ -91,9 +95,9 @@ def enhanced(problem: Problem) -> Posterior:
     """(2.6): the model error joins the noise, whose covariance becomes Σ + E Eᵀ."""
     error, noise = problem.error_prior, problem.whitener
     rank = error.factor.shape[1]
-    rows = compress(noise.whiten(np.column_stack([error.factor, problem.forward, problem.data - error.mean])))
+    rows = noise.reduce(error.factor, problem.forward, problem.data - error.mean)
     root = absorb(np.eye(len(rows)), rows[:, :rank].T)
-    white = np.linalg.solve(root.T, rows[:, rank:])
+    white = scipy.linalg.solve_triangular(root, rows[:, rank:], trans="T")
     return condition(
         problem.prior,
         white[:, :-1],
@@ -105,10 +109,9 @@ def enhanced(problem: Problem) -> Posterior:
 def joint(problem: Problem) -> JointPosterior:
     """(2.12): θ and the model error are inferred together."""
     error, noise = problem.error_prior, problem.whitener
-    rank = error.factor.shape[1]
-    prior = Gaussian.independent(problem.prior, Gaussian(np.zeros(rank), np.eye(rank)))
-    matrix = noise.whiten(np.hstack([problem.forward, error.factor]))
-    both = condition(prior, matrix, noise.whiten(problem.data - error.mean), noise.log_normaliser)
+    prior = Gaussian.independent(problem.prior, Gaussian.standard(error.factor.shape[1]))
+    rows = noise.reduce(problem.forward, error.factor, problem.data - error.mean)
+    both = condition(prior, rows[:, :-1], rows[:, -1], noise.log_normaliser)
     return JointPosterior(both.mean, both.factor, both.log_evidence, error)
 
 
