@@ -75,10 +75,10 @@ def test_simulation_confirms_the_predicted_error_and_divergence():
         data = forward @ truth + actual + sd * rng.standard_normal(len(sd))
         ours = marginal(Problem(forward[at], data[at], prior, sd[at], Gaussian(np.zeros(8), error[at])))
         ideal = best(Problem(forward, data, prior, sd, true_error=actual))
-        ratio, shift = np.linalg.solve(ideal.factor, ours.factor), ours.mean - ideal.mean
+        ratio, shift = np.linalg.solve(ideal.covariance, ours.covariance), ours.mean - ideal.mean
         distance = shift @ np.linalg.solve(ideal.covariance, shift)
         squares.append(np.mean((ours.mean - truth) ** 2))
-        divergences.append(((ratio**2).sum() + distance - 5) / 2 - np.linalg.slogdet(ratio)[1])
+        divergences.append((ratio.trace() + distance - 5 - np.linalg.slogdet(ratio)[1]) / 2)
     assert np.mean(squares) == pytest.approx(found.values[-1], rel=0.07)
     assert np.mean(divergences) == pytest.approx(score(*case, found.sites, criterion="divergence"), rel=0.07)
 

@@ -5,7 +5,7 @@ import pytest
 import scipy.linalg
 from numpy.testing import assert_allclose
 
-from adr_inverse.bayes import Gaussian, Problem, approximate, best, matern
+from adr_inverse.bayes import Gaussian, Problem, approximate, best, marginal, matern
 from adr_inverse.design import error_from_basis, error_from_samples, project
 
 
@@ -85,6 +85,22 @@ def test_default_rule_is_calibrated_whatever_the_size_of_the_error(scale):
         low, high = project(problem).posterior.band()
         inside.append((low < truth) & (truth < high))
     assert np.mean(inside) >= 0.9
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_default_rule_comes_closest_to_the_marginal_mean_at_the_estimated_scale(seed):
+    problem, _ = make(seed, scale=5, decay=0.3)
+    chosen, unit = project(problem), approximate(problem).sd
+    error = chosen.error_scale * np.column_stack([problem.error.factor, problem.error.mean])
+    target = marginal(replace(problem, error=error_from_basis(error))).mean
+    average, given_data = [], []
+    for removed in range(14):
+        projection = project(problem, removed)
+        posterior = projection.posterior
+        leak = posterior.covariance @ projection.problem.forward.T @ projection.apply(error)
+        average.append(np.sum((posterior.sd**2 + (leak**2).sum(axis=1)) / unit**2))
+        given_data.append(np.sum(((posterior.mean - target) / unit) ** 2))
+    assert chosen.directions == min(range(np.argmin(average), 14), key=given_data.__getitem__)
 
 
 def test_a_broad_background_does_not_hide_the_scale():

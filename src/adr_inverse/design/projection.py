@@ -8,7 +8,7 @@ import scipy.linalg
 from numpy.typing import ArrayLike
 
 from ..arrays import Array, truncated_svd
-from ..bayes.gaussian import Gaussian, Posterior, absorb
+from ..bayes.gaussian import Gaussian, Posterior, absorb, condition
 from ..bayes.noise import Noise
 from ..bayes.posteriors import Problem, approximate
 
@@ -40,9 +40,9 @@ class Projection:
     """A problem seen through W, which removes `directions` directions and leaves standard normal noise.
 
     `error_scale` is the model error's estimated size over its stated size, at least 1. At that size,
-    `bias_left` is the rms over the unknowns of (expected bias / posterior sd). `information_lost` is the share
-    of the best posterior's expected information gain that W discards. `useful` is False when what is left is
-    worth less than halving one variance, or when the bias outweighs the fall in variance.
+    `bias_left` is the rms over the unknowns of (expected bias / posterior sd). `information_lost` is the
+    share of the best posterior's expected information gain that W discards. `useful` is False when what is
+    left is worth less than halving one variance, or when the bias outweighs the fall in variance.
 
     `trade_off` has one entry per possible number of `directions`: the rms `bias` and rms `sd` in the units of
     the unknowns, and `information_lost`.
@@ -84,8 +84,9 @@ def error_from_samples(samples: ArrayLike) -> Gaussian:
 def project(problem: Problem, directions: int | None = None, *, exact: bool = False) -> Projection:
     """Remove the leading singular directions of Σ^(−1/2) [error factor, error mean] from the readings.
 
-    By default the error's scale is estimated by its evidence, and the number removed minimises the predicted
-    squared error, variance plus leaked bias. `exact` removes the error's whole range, as does any number of
+    By default the error's scale is estimated by its evidence. At that scale, the number that minimises
+    variance plus leaked bias is the fewest to remove. From there up, the number with the least expected
+    squared error given the data is taken. `exact` removes the error's whole range, as does any number of
     `directions` above its rank.
     """
     if directions is not None and (exact or directions < 0):
@@ -130,12 +131,16 @@ def project(problem: Problem, directions: int | None = None, *, exact: bool = Fa
 
 @dataclass(frozen=True)
 class _Path:
-    """Row j is for j directions removed: each unknown's variance and squared bias, and the nats gained."""
+    """Row j is for j directions removed: each unknown's variance and squared bias, and the nats gained.
+
+    `squared_bias` is an average over model errors. `squared_error` is that of the mean, given these data.
+    """
 
     variance: Array
     squared_bias: Array
     information: Array
     scale: float
+    squared_error: Array
 
     @staticmethod
     def of(problem: Problem, basis: Array, sizes: Array) -> "_Path":
@@ -155,7 +160,8 @@ class _Path:
         innovations = absorb(np.eye(rank), seen)
         gains = _solve(innovations, seen.T @ factor)
         reach = _solve(innovations, np.diag(sizes[::-1]))
-        scale = _likeliest_scale(reach, _solve(innovations, inside[:, -1] - triangle[:-1, -1] @ seen))
+        residual = _solve(innovations, inside[:, -1] - triangle[:-1, -1] @ seen)
+        scale = _likeliest_scale(reach, residual)
 
         squared_bias = np.zeros((rank + 1, prior.size))
         leak = np.zeros((prior.size, rank))
@@ -166,14 +172,21 @@ class _Path:
         smallest = (_solve(absorb(np.eye(len(root)), seen.T), factor) ** 2).sum(axis=0)
         variance = np.cumsum(np.vstack([smallest, gains[::-1] ** 2]), axis=0)
         steps = np.r_[np.log(np.abs(root.diagonal())).sum(), np.log(np.abs(innovations.diagonal()))]
-        return _Path(variance, squared_bias, np.cumsum(steps)[::-1], scale)
+
+        # The last leak is the one with nothing removed, and `shifts` leads from each mean to that one's.
+        scores = condition(Gaussian(np.zeros(rank), np.eye(rank)), scale * reach, residual)
+        bias = scores.predict(leak)
+        shifts = np.cumsum(np.vstack([np.zeros(prior.size), (gains * residual[:, None])[::-1]]), axis=0)
+        squared_error = smallest + bias.sd**2 + (bias.mean - shifts) ** 2
+        return _Path(variance, squared_bias, np.cumsum(steps)[::-1], scale, squared_error)
 
     def choice(self) -> int:
         """The least squared error, each unknown's in units of the variance that it has with no model error.
 
-        In absolute terms the unknowns that no reading reaches would decide.
+        Fewer directions than are best on average may suit the data by luck, but their bands are too narrow.
         """
-        return int(_ratio(self.variance + self.squared_bias, self.variance[0]).sum(axis=1).argmin())
+        fewest = _ratio(self.variance + self.squared_bias, self.variance[0]).sum(axis=1).argmin()
+        return int(fewest + _ratio(self.squared_error[fewest:], self.variance[0]).sum(axis=1).argmin())
 
 
 def _likeliest_scale(reach: Array, residual: Array) -> float:
