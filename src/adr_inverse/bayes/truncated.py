@@ -17,8 +17,8 @@ from .gaussian import Gaussian
 logger = logging.getLogger(__name__)
 
 WARM_UP = 25
-DURATION = 2.0  # of a trajectory; a free component forgets its start after π / 2
-ACCEPTANCE = 0.8
+DURATION = 1.7  # of a trajectory; a free component forgets its start after π / 2
+ACCEPTANCE = 0.85
 MOST_STEPS = 400
 NO_ROOM = "The Gaussian gives no probability to nonnegative values of the constrained components."
 
@@ -122,7 +122,7 @@ class _Billiard:
         return crossed
 
     def advance(self, position: Array, steps: int, rng: np.random.Generator) -> tuple[Array, float]:
-        """One leapfrog trajectory and Metropolis test per chain: the new positions and the mean acceptance."""
+        """One trajectory and Metropolis test per chain: the new positions and the mean acceptance."""
         # Drawn before the rotation, whose columns are arbitrary where curvatures are equal.
         velocity = rng.standard_normal(position.shape) @ self.rotation
         step = DURATION / steps * rng.uniform(0.7, 1.3, (len(position), 1))
@@ -159,8 +159,8 @@ class _Billiard:
 def approximate_nonnegative(gaussian: Gaussian, constrained: Array) -> tuple[Gaussian, float]:
     """A Gaussian close to the law of x given x[constrained] >= 0, and an estimate of that event's log P.
 
-    Both come from expectation propagation. They are exact when the constrained components are independent, in
-    the sense that the mean and covariance are those of the restricted law.
+    Both come from expectation propagation. The mean, covariance and log P are exact when the constrained
+    components are independent. Strong correlation biases log P: by about −0.1 for six smooth components.
     """
     walls = _Walls.of(gaussian, constrained)
     if not len(walls.rows):
