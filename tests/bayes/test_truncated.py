@@ -108,12 +108,14 @@ def test_moments_match_rejection_sampling(monkeypatch, sweeps):
     assert_mean(moments(samples), kept.mean(axis=0), kept.std(axis=0) / np.sqrt(len(kept)))
 
 
-def test_approximation_is_close_to_rejection_sampling():
-    gaussian, constrained = with_nuisance()
-    kept = by_rejection(gaussian, constrained)
+def test_approximation_of_one_wall_is_exact_for_the_free_components():
+    gaussian, constrained = with_nuisance()[0], np.arange(9) == 2
+    location, link = gaussian.mean[2] / gaussian.sd[2], gaussian.covariance[2] / gaussian.sd[2]
+    mean, variance, _ = exact_moments(location)
     approximation, _ = approximate_nonnegative(gaussian, constrained)
-    assert (np.abs(approximation.mean - kept.mean(axis=0)) < 0.03 * approximation.sd).all()
-    assert approximation.sd == pytest.approx(kept.std(axis=0), rel=0.1)
+    assert approximation.mean == pytest.approx(gaussian.mean + link * (mean - location), abs=1e-3)
+    covariance = gaussian.covariance - (1 - variance) * np.outer(link, link)
+    assert approximation.covariance == pytest.approx(covariance, abs=1e-3)
 
 
 def test_approximation_matches_dense_sequential_updates():
@@ -134,6 +136,7 @@ def test_approximation_matches_dense_sequential_updates():
     overlap = stats.multivariate_normal(part.mean, part.covariance + np.diag(1 / precision))
     approximation, estimate = approximate_nonnegative(gaussian, constrained)
     assert estimate == pytest.approx(constants.sum() + overlap.logpdf(shift / precision), abs=1e-6)
+    assert approximation.mean[constrained] == pytest.approx(mean, abs=1e-3)
     assert approximation.marginal(constrained).covariance == pytest.approx(covariance, abs=1e-3)
 
 
