@@ -231,13 +231,14 @@ class _Search:
     def run(self) -> frozenset[int]:
         best = min((self.fill(frozenset(), rule) for rule in self.rules), key=self.value)
         best = self.exchange(best, 1, self.model.effort + EXCHANGE_EFFORT)
-        stop = RESTART_EFFORT
-        best = self.exchange(best, 2, stop)
-        for first in self.affordable(frozenset()).tolist():
-            for rule in self.rules:
-                if self.model.effort < stop:
-                    other = self.exchange(self.fill(frozenset([first]), rule), 2, stop)
-                    best = min(best, other, key=self.value)
+        best = self.exchange(best, 2, RESTART_EFFORT)
+        for start in _subsets(self.free.tolist(), min(2, self.count)):
+            if self.model.effort >= RESTART_EFFORT:
+                break
+            if self.cost[list(start)].sum() <= self.budget:
+                for rule in self.rules:
+                    other = self.fill(frozenset(start), rule)
+                    best = min(best, self.exchange(other, 2, RESTART_EFFORT), key=self.value)
         return best
 
     def root_of(self, chosen: frozenset[int]) -> Array:
@@ -294,8 +295,7 @@ class _Search:
         before = None
         while chosen != before:
             before = chosen
-            drops = (drop for size in range(most) for drop in combinations(sorted(before), size + 1))
-            for drop in drops:
+            for drop in _subsets(sorted(before), most):
                 if self.model.effort >= stop:
                     return chosen
                 if chosen.issuperset(drop):
@@ -303,6 +303,10 @@ class _Search:
                     full = [trial for trial in trials if np.isfinite(self.budget) or len(trial) == self.count]
                     chosen = min([chosen, *full], key=self.value)
         return chosen
+
+
+def _subsets(sites: list[int], most: int) -> Iterable[tuple[int, ...]]:
+    return (subset for size in range(most) for subset in combinations(sites, size + 1))
 
 
 def _divide(rows: Array, root: Array) -> Array:
