@@ -1,4 +1,4 @@
-"""The paper's bounds, each beside the quantity that it bounds. They overflow, so they are kept as logarithms."""
+"""The paper's bounds, each beside the quantity that it bounds. They overflow, so we keep logarithms."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

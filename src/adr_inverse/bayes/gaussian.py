@@ -25,7 +25,7 @@ class Gaussian:
         object.__setattr__(self, "factor", np.asarray(self.factor, dtype=float))
         if self.mean.ndim != 1 or self.factor.ndim != 2 or len(self.factor) != len(self.mean):
             raise ValueError(
-                f"A mean of shape {self.mean.shape} needs a factor with as many rows, not {self.factor.shape}."
+                f"A mean of shape {self.mean.shape} does not fit a factor of shape {self.factor.shape}."
             )
 
     @staticmethod
@@ -127,6 +127,9 @@ def condition(prior: Gaussian, matrix: Array, data: Array, log_normaliser: float
         np.diag(np.r_[np.ones(rank), 0.0]), np.column_stack([rows[:, :-1] @ prior.factor, rows[:, -1]])
     )
     root = triangle[:-1, :-1]
-    factor = scipy.linalg.solve_triangular(root, prior.factor.T, trans="T").T if rank else prior.factor
     log_evidence = log_normaliser - triangle[-1, -1] ** 2 / 2 - np.log(np.abs(root.diagonal())).sum()
-    return Posterior(prior.mean + factor @ triangle[:-1, -1], factor, float(log_evidence))
+    # Solving from the left keeps root @ solution accurate, and so the directions that the data fix best.
+    moved = prior.factor @ scipy.linalg.solve_triangular(
+        root, np.column_stack([np.eye(rank), triangle[:-1, -1]])
+    )
+    return Posterior(prior.mean + moved[:, -1], moved[:, :-1], float(log_evidence))

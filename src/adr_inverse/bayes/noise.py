@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 import scipy.sparse as sparse
-from numpy.typing import ArrayLike
 
 from ..arrays import Array
 from .gaussian import ROWS_AT_ONCE, absorb
@@ -24,13 +23,16 @@ class Noise:
     mixing: Any = None
 
     @staticmethod
-    def of(noise: "ArrayLike | Noise", count: int) -> "Noise":
+    def of(noise: Any, count: int) -> "Noise":
         """From one sd, an sd per reading, or a dense or sparse covariance matrix."""
         if isinstance(noise, Noise):
             return noise
         if np.shape(noise) not in ((), (1,), (count,), (count, count)):
             raise ValueError(f"Noise of shape {np.shape(noise)} does not fit {count} readings.")
         if sparse.issparse(noise) or np.ndim(noise) == 2:
+            matrix = sparse.csr_array(noise if sparse.issparse(noise) else np.asarray(noise, dtype=float))
+            if abs(matrix - matrix.T).max() > 1e-8 * abs(matrix).max():
+                raise ValueError("The noise's covariance must be symmetric.")
             return Noise.correlated(noise)
         sd = np.broadcast_to(np.asarray(noise, dtype=float), count)
         if not (np.isfinite(sd) & (sd > 0)).all():
@@ -52,6 +54,24 @@ class Noise:
         """The logarithm of the density at zero."""
         return float(-np.log(self.bands[0]).sum() - self.bands.shape[1] * np.log(2 * np.pi) / 2)
 
+    @property
+    def is_independent(self) -> bool:
+        return len(self.bands) == 1 and self.mixing is None
+
+    @property
+    def _root(self) -> Any:
+        count = self.bands.shape[1]
+        return sparse.dia_array((self.bands, -np.arange(len(self.bands))), shape=(count, count))
+
+    def widened(self, sd: Array) -> "Noise":
+        """This noise plus independent noise with an sd per reading."""
+        if self.is_independent:
+            return Noise(np.hypot(self.bands, sd))
+        root, added = sparse.csr_array(self._root), sparse.diags_array(sd)
+        if self.mixing is not None:
+            added = self.mixing @ added
+        return Noise.correlated(root @ root.T + added @ added.T, self.mixing)
+
     def whiten(self, values: Array) -> Array:
         """Σ^(−1/2) values, for a vector or a matrix with one row per reading."""
         mixed = values if self.mixing is None else self.mixing @ values
@@ -71,7 +91,7 @@ class Noise:
         if count <= width:
             return self.whiten(np.column_stack(blocks))
         sd = self.bands[0]
-        if len(self.bands) > 1 or self.mixing is not None:
+        if not self.is_independent:
             blocks, sd = tuple(map(self.whiten, blocks)), np.ones(count)
         triangle = np.zeros((width, width))
         for start in range(0, count, ROWS_AT_ONCE):
@@ -80,10 +100,7 @@ class Noise:
         return triangle
 
     def sample(self, rng: np.random.Generator) -> Array:
-        count = self.bands.shape[1]
-        mixed = sparse.dia_array(
-            (self.bands, -np.arange(len(self.bands))), shape=(count, count)
-        ) @ rng.standard_normal(count)
+        mixed = self._root @ rng.standard_normal(self.bands.shape[1])
         if self.mixing is None:
             return mixed
         from scipy.sparse.linalg import spsolve_triangular

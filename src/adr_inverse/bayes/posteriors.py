@@ -16,8 +16,8 @@ from .noise import Noise
 class Problem:
     """A linear Gaussian inverse problem with model error.
 
-    `forward` is (readings, unknowns). `noise` is one sd, an sd per reading, or a covariance matrix. `error` is
-    the prior of the model error as the readings see it, and `true_error` its actual value there, if known.
+    `forward` is (readings, unknowns). `noise` is one sd, an sd per reading, or a covariance matrix. `error`
+    is the prior of the model error as the readings see it, and `true_error` its value there, if known.
     """
 
     forward: Array
@@ -37,6 +37,8 @@ class Problem:
             )
         if not np.isfinite(self.data).all():
             raise ValueError("The data must be finite. Drop the missing readings.")
+        if not np.isfinite(self.forward.sum()):
+            raise ValueError("The forward map must be finite.")
         if self.true_error is not None:
             object.__setattr__(self, "true_error", np.asarray(self.true_error, dtype=float))
             if np.shape(self.true_error) != shape[:1]:
@@ -54,7 +56,7 @@ class Problem:
 
 @dataclass(frozen=True)
 class JointPosterior(Posterior):
-    """The posterior of θ followed by z, where the model error is `error_prior.mean + error_prior.factor @ z`."""
+    """The posterior of θ followed by z. The model error is `error_prior.mean + error_prior.factor @ z`."""
 
     error_prior: Gaussian
 
