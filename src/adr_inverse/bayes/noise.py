@@ -30,7 +30,8 @@ class Noise:
         if np.shape(noise) not in ((), (1,), (count,), (count, count)):
             raise ValueError(f"Noise of shape {np.shape(noise)} does not fit {count} readings.")
         if sparse.issparse(noise) or np.ndim(noise) == 2:
-            matrix = sparse.csr_array(noise if sparse.issparse(noise) else np.asarray(noise, dtype=float))
+            given: Any = noise if sparse.issparse(noise) else np.asarray(noise, dtype=float)
+            matrix = sparse.csr_array(given)
             if abs(matrix - matrix.T).max() > 1e-8 * abs(matrix).max():
                 raise ValueError("The noise's covariance must be symmetric.")
             return Noise.correlated(noise)
