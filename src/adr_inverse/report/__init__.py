@@ -1,0 +1,1 @@
+"""Results as files, figures and pages. Nothing here computes a statistic."""

@@ -1,0 +1,81 @@
+"""posterior.nc, laid out for xarray and ArviZ but written without them, since they are slow to load."""
+
+from pathlib import Path
+from typing import Any
+
+import h5netcdf
+import h5py
+import numpy as np
+import pandas as pd
+
+from ..arrays import Array, trapezoid_weights
+from ..case.clock import Clock
+from ..results import FORMAT_VERSION, Results
+from .tables import first_method
+
+
+def write_posterior(path: Path, results: Results) -> None:
+    """The root holds each method's summary. The groups are `posterior`, `parameters` and `observed_data`."""
+    clock, table = results.clock, results.sources
+    sources = list(table["source"].unique()) if len(table) else []
+    with h5netcdf.File(path, "w") as root:
+        root.attrs.update(format_version=FORMAT_VERSION, title=results.title, inference_library="adr-inverse")
+        _coordinates(root, time=clock.nodes)
+        _date(root["time"], clock)
+        if sources:
+            _summary(root, table, sources)
+        if results.samples:
+            history = np.stack([results.samples[name] for name in sources], axis=2)
+            group = _draws(root, "posterior", history.shape)
+            group.attrs["method"] = first_method(results)
+            _coordinates(group, source=sources, time=clock.nodes)
+            _date(group["time"], clock)
+            _variable(group, "history", ("chain", "draw", "source", "time"), history)
+            _variable(group, "total", ("chain", "draw", "source"), history @ trapezoid_weights(clock.nodes))
+        if results.parameter_samples:
+            # A group of their own, since their chains need not be as long as the histories'.
+            group = _draws(root, "parameters", next(iter(results.parameter_samples.values())).shape)
+            for key, draws in results.parameter_samples.items():
+                _variable(group, key.replace("/", "_"), ("chain", "draw"), draws)
+        if len(results.fit):
+            group = root.create_group("observed_data")
+            _coordinates(group, reading=np.arange(len(results.fit)))
+            _variable(group, "sensor", ("reading",), results.fit["sensor"].astype(str))
+            _date(_variable(group, "reading_time", ("reading",), results.fit["time"]), clock)
+            value = _variable(group, "value", ("reading",), results.fit["value"])
+            value.attrs["coordinates"] = "sensor reading_time"
+
+
+def _summary(root: Any, table: pd.DataFrame, sources: list[str]) -> None:
+    methods = list(table["method"].unique())
+    _coordinates(root, method=methods, source=sources)
+    columns = [name for name in ("mean", "sd", "lower", "upper", "truth") if name in table]
+    values = np.full((len(columns), len(methods), len(sources), len(root["time"])), np.nan)
+    for (method, source), rows in table.groupby(["method", "source"], sort=False):
+        values[:, methods.index(method), sources.index(str(source))] = rows.sort_values("time")[columns].T
+    for name, block in zip(columns, values, strict=True):
+        _variable(root, name, ("method", "source", "time"), block)
+
+
+def _draws(root: Any, name: str, shape: tuple[int, ...]) -> Any:
+    group = root.create_group(name)
+    _coordinates(group, chain=np.arange(shape[0]), draw=np.arange(shape[1]))
+    return group
+
+
+def _coordinates(group: Any, **axes: Array | list[str]) -> None:
+    for name, values in axes.items():
+        group.dimensions[name] = len(values)
+        _variable(group, name, (name,), values)
+
+
+def _variable(group: Any, name: str, dimensions: tuple[str, ...], values: Any) -> Any:
+    values = np.asarray(values)
+    if values.dtype.kind in "OU":
+        return group.create_variable(name, dimensions, h5py.string_dtype(), data=values.astype(object))
+    return group.create_variable(name, dimensions, data=values)
+
+
+def _date(variable: Any, clock: Clock) -> None:
+    if clock.epoch is not None:
+        variable.attrs["units"] = f"seconds since {clock.epoch.isoformat()}"

@@ -1,0 +1,82 @@
+"""CSV tables and summary.json."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..case.clock import Clock
+from ..results import FORMAT_VERSION, Results
+
+
+def write_csv(path: Path, table: pd.DataFrame, clock: Clock | None = None) -> None:
+    """Numbers in full, and names that a spreadsheet cannot take for formulas.
+
+    A `clock` with an epoch adds a last column, `datetime`.
+    """
+    table = table.copy()
+    for column in table.select_dtypes(exclude=["number", "bool"]):
+        names = table[column].dropna().unique()
+        risky = {
+            name: f"'{name}" for name in names if isinstance(name, str) and name.startswith(tuple("=+-@"))
+        }
+        if risky:
+            table[column] = [risky.get(name, name) for name in table[column]]
+    if clock is not None and clock.epoch is not None and "time" in table:
+        times, position = np.unique(table["time"].to_numpy(dtype=float), return_inverse=True)
+        table["datetime"] = clock.dates(times).astype(str).to_numpy()[position]
+    table.to_csv(path, index=False, lineterminator="\n")
+
+
+def first_method(results: Results) -> str | None:
+    return str(results.methods["method"].iloc[0]) if len(results.methods) else None
+
+
+def of_first_method(results: Results, table: pd.DataFrame) -> pd.DataFrame:
+    return table[table["method"] == first_method(results)] if len(table) else table
+
+
+def write_summary(path: Path, results: Results) -> None:
+    """Strict JSON: a number that is not finite is written as null."""
+    totals = _keyed(of_first_method(results, results.totals), "source")
+    for total in totals.values():
+        del total["method"]
+        for optional in ("truth", "limit", "exceedance"):
+            if pd.isna(total.get(optional)):
+                total.pop(optional, None)
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "title": results.title,
+        "method": first_method(results),
+        "warnings": results.warnings,
+        "totals": totals,
+        "parameters": _keyed(results.parameters, "key"),
+        "estimates": _keyed(results.estimates, "key"),
+        "log_evidence": {
+            name: row["log_evidence"] for name, row in _keyed(results.methods, "method").items()
+        },
+        "diagnostics": results.diagnostics,
+        "unconstrained": results.unconstrained,
+        "notes": results.notes,
+        **results.provenance,
+    }
+    if results.clock.epoch is not None:
+        summary["epoch"] = results.clock.epoch.isoformat()
+    path.write_text(json.dumps(_plain(summary), indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def _keyed(table: pd.DataFrame, key: str) -> dict[str, dict[Any, Any]]:
+    return {row.pop(key): row for row in table.to_dict("records")}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
