@@ -206,7 +206,7 @@ def test_posterior_opens_in_xarray_and_arviz(written):
     results, folder = written
     with xarray.open_dataset(folder / "posterior.nc") as root:
         assert root.attrs["format_version"] == 1
-        mean = root["mean"].sel(method="approximate", source="+<b>")
+        mean = root["mean"].sel({"method": "approximate", "source": "+<b>"})
         np.testing.assert_array_equal(mean, results.sources["mean"][101:])
         assert root["time"][-1] == np.datetime64("2024-05-17T08:00")
     tree = arviz.from_netcdf(folder / "posterior.nc")

@@ -88,8 +88,8 @@ def panels(
         row, column = divmod(index, columns)
         x, y = column * across + left, total - header - (row + 1) * down + bottom
         panel = figure.add_axes((x / width, y / total, (across - left - right) / width, height / total))
-        panel.xaxis.set_major_locator(_few(across / 1.1))
-        panel.yaxis.set_major_locator(_few(height / 0.5))
+        panel.xaxis.set_major_locator(_few(across / 0.65))
+        panel.yaxis.set_major_locator(_few(height / 0.35))
         panel.xaxis.set_label_coords(0.5, -0.28 / height)
         panel.yaxis.set_label_coords((0.2 - left) / (across - left - right), 0.5)
         axes.append(panel)
@@ -97,7 +97,7 @@ def panels(
 
 
 def _few(count: float) -> ticker.Locator:
-    return ticker.MaxNLocator(int(np.clip(count, 3, 7)), steps=[1, 2, 2.5, 5, 10], min_n_ticks=3)
+    return ticker.MaxNLocator(int(np.clip(count, 3, 7)), steps=[1, 2, 5, 10], min_n_ticks=3)
 
 
 def legend(figure: Figure, columns: int = 6) -> None:

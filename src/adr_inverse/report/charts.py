@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 from matplotlib import ticker
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..arrays import Array
@@ -29,7 +30,7 @@ from .canvas import (
 )
 
 MOST_PANELS = 12
-SMALL_MARGINS = (0.65, 0.45, 0.15, 0.25)
+SMALL_MARGINS = (0.65, 0.45, 0.25, 0.25)
 RESIDUAL_REACH = 5.0
 
 
@@ -75,7 +76,7 @@ def shown_series(results: Results) -> list[tuple[str, pd.DataFrame]]:
     return [(str(name), part.sort_values("time")) for name, part in rows.groupby("sensor", sort=False)]
 
 
-def _small_multiples(count: int) -> tuple[Figure, list]:
+def _small_multiples(count: int) -> tuple[Figure, list[Axes]]:
     columns = count if count <= 3 else 2 if count == 4 else 3 if count in (5, 6, 9) else 4
     return panels(count, columns, 2.2 if count <= 2 else 1.35, margins=SMALL_MARGINS, header=0.25)
 
@@ -85,7 +86,7 @@ def fit(series: list[tuple[str, pd.DataFrame]], clock: Clock) -> Figure:
     figure, sheets = _small_multiples(len(series))
     for index, (axes, (name, rows)) in enumerate(zip(sheets, series, strict=True)):
         times, dense = on_axis(clock, rows["time"]), len(rows) * len(series) > MOST_POINTS
-        size = 1.5 if len(rows) > 500 else 3.5
+        size = 1.5 if len(rows) > 500 else 5
         axes.plot(
             times,
             rows["value"].to_numpy(),
@@ -116,7 +117,7 @@ def residuals(series: list[tuple[str, pd.DataFrame]], clock: Clock) -> Figure:
     start, end = on_axis(clock, clock.nodes[[0, -1]])
     axes.barh(levels, end - start, 4, start, color=BLUE, alpha=0.13, lw=0, label="± 2 sd of the noise")
     dense, far = len(rows) > MOST_POINTS, np.abs(values) > RESIDUAL_REACH
-    size = 1.5 if len(rows) > 1000 * len(series) else 4
+    size = 1.5 if len(rows) > 1000 * len(series) else 5
     axes.plot(times[~far], heights[~far], ".", color=INK, ms=size, mew=0, label="residual", rasterized=dense)
     if far.any():
         label = f"beyond {RESIDUAL_REACH:g} sd"

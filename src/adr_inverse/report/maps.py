@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from ..arrays import Array
 from ..case.inputs import Sites
+from ..meshing.mesh import Mesh
 from ..results import Layout, Scene
 from .canvas import BLUE, GREY, INK, MOST_POINTS, PAGE_WIDTH, RED, SOLID, band, legend, panels, short
 from .raster import Raster, spread
@@ -19,6 +20,7 @@ from .raster import Raster, spread
 AXES = "xyz"
 MOST_NAMES = 30
 MOST_STRETCH = 8  # a site more slender than this is not drawn to scale
+MARKER: dict[str, Any] = {"marker": "s", "ms": 5, "color": INK, "mec": "white", "mew": 0.5, "zorder": 4}
 PALE = LinearSegmentedColormap.from_list("pale", ["#ffffff", "#cfe5f3", "#7db8dc"])
 HEAT = LinearSegmentedColormap.from_list("heat", ["#ffffff", "#fdd9a0", "#ee8433", "#8c2d04"])
 
@@ -31,16 +33,24 @@ def views(scene: Scene) -> list[tuple[Raster, str]]:
     middle = np.median(scene.sensors.start, axis=0) - mesh.origin if len(scene.sensors) else mesh.extent / 2
     middle = np.clip(middle, 0.01 * mesh.extent, 0.99 * mesh.extent)
     return [
-        (Raster.of(mesh, (0, 3 - cut), middle[cut]), f"at {AXES[cut]} = {middle[cut] + mesh.origin[cut]:.7g}")
+        (
+            Raster.of(mesh, (0, 3 - cut), middle[cut]),
+            f"at {AXES[cut]} = {middle[cut] + mesh.origin[cut]:.{_digits(mesh, cut)}g}",
+        )
         for cut in (2, 1)
     ]
+
+
+def _digits(mesh: Mesh, axis: int) -> int:
+    """Enough digits to place a coordinate within the site, however far away the map's origin is."""
+    return 3 + int(np.log10(1 + abs(mesh.origin[axis]) / mesh.extent[axis]))
 
 
 def _sheets(rasters: list[Raster], columns: int = 2) -> tuple[Figure, list[Axes]]:
     room = PAGE_WIDTH / min(columns, len(rasters)) - 2.0
     slope = max((top - bottom) / (right - left) for left, right, bottom, top in (r.window for r in rasters))
     height = float(np.clip(room * slope, 1.4, 4.2))
-    return panels(len(rasters), columns, height, margins=(0.95, 0.5, 1.05, 0.3), header=0.25)
+    return panels(len(rasters), columns, height, margins=(1.05, 0.5, 0.95, 0.3), header=0.25)
 
 
 def paint(axes: Axes, image: Array, window: Any, names: Any = (0, 1), **colours: Any) -> Any:
@@ -59,12 +69,13 @@ def paint(axes: Axes, image: Array, window: Any, names: Any = (0, 1), **colours:
     )
     axes.set(xlim=window[:2], ylim=window[2:], xlabel=AXES[names[0]], ylabel=AXES[names[1]])
     axes.apply_aspect()
-    box, inches = axes.get_position(), axes.figure.bbox.size / axes.figure.dpi
-    digits = len(f"{max(np.abs(window)):.0f}") + 2
-    across = int(np.clip(box.width * inches[0] / (0.14 * digits), 2, 6))
+    box, inches = axes.get_position(), np.array(axes.figure.bbox.size) / axes.figure.dpi
+    decimals = np.clip(np.ceil(-np.log10(min(window[1] - window[0], window[3] - window[2]) / 6)), 0, 5)
+    digits = len(f"{max(np.abs(window)):.{int(decimals)}f}")
+    across = int(np.clip(box.width * inches[0] / (0.13 * digits), 2, 6))
     axes.xaxis.set_major_locator(ticker.MaxNLocator(across, steps=[1, 2, 5, 10]))
     axes.xaxis.set_label_coords(0.5, -0.28 / (box.height * inches[1]))
-    axes.yaxis.set_label_coords(-(0.25 + 0.055 * digits) / (box.width * inches[0]), 0.5)
+    axes.yaxis.set_label_coords(-(0.17 + 0.075 * digits) / (box.width * inches[0]), 0.5)
     axes.ticklabel_format(useOffset=False, scilimits=(-4, 9))
     return picture
 
@@ -106,7 +117,7 @@ def mark(axes: Axes, sites: Sites, plane: Any, label: str, named: bool = True, *
     """Sites projected on the axes `plane`. A line sensor is its line, with a marker halfway."""
     if not len(sites):
         return
-    look = {"marker": "s", "ms": 5, "color": INK, "mec": "white", "mew": 0.5, "zorder": 4} | look
+    look = MARKER | look
     start, end = _flat(sites.start, plane), _flat(sites.end, plane)
     lines, middle = (start != end).any(1), (start + end) / 2
     if lines.any():
@@ -209,7 +220,7 @@ def location(boxes: pd.DataFrame, scene: Scene | None) -> Figure | None:
     if not free:
         return None
     planes = [(0, 1), (0, 2)] if len(free) == 3 else [tuple(free)]
-    figure, sheets = panels(2 * len(planes), 2, 3.0, margins=(0.95, 0.5, 1.05, 0.3), header=0.25)
+    figure, sheets = panels(2 * len(planes), 2, 3.0, margins=(1.05, 0.5, 0.95, 0.3), header=0.25)
     probability, region = boxes["probability"].to_numpy(), boxes["in_region"].to_numpy(dtype=bool)
     for index, axes in enumerate(sheets):
         plane, close = planes[index // 2], index % 2

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import h5netcdf
-import h5py
+import h5py  # type: ignore[import-untyped, unused-ignore]
 import numpy as np
 import pandas as pd
 

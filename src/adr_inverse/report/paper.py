@@ -44,10 +44,17 @@ def _finish(axes: Axes, study: Study, rows: pd.DataFrame, title: str) -> None:
     axes.set(title=title, xlim=(rows["time"].min(), rows["time"].max()))
 
 
+def _one_scale(sheets: list[Axes]) -> None:
+    limits = [axes.get_ylim() for axes in sheets]
+    for axes in sheets:
+        axes.set_ylim(np.min(limits), np.max(limits))
+
+
 def _site(study: Study) -> Figure:
     scene = _scene(study)
     raster = Raster.of(scene.mesh, size=400)
-    figure, (left, right) = panels(2, 2, 2.45, WIDTH, (0.5, 0.45, 0.55, 0.25), header=0.2)
+    figure, (left, right) = panels(2, 2, 2.45, WIDTH, (0.55, 0.45, 0.55, 0.25), header=0.2)
+    right.set_position(right.get_position().translated(0.4 / WIDTH, 0))  # clear of the colour bar
     maps.flow(left, raster, scene.velocity)
     blank = raster.image(np.zeros(len(scene.mesh.points)))
     maps.paint(right, blank, raster.window, cmap=maps.PALE, vmin=0, vmax=1)
@@ -76,7 +83,7 @@ def _snapshots(study: Study) -> Figure:
         axes.text(0.13, bottom + side / 2, label, rotation=90, ha="center", va="center")
         for column, values in enumerate(snapshots):
             left, right, top = 0.25 + column * side, 0.2 + (column + 1) * side, bottom + side - 0.05
-            axes.fill([left, right, right, left], [bottom, bottom, top, top], color="white", ec=INK, lw=0.6)
+            axes.fill([left, right, right, left], [bottom, bottom, top, top], color=SOLID, ec=INK, lw=0.6)
             extent, image = (left, right, bottom, top), raster.image(values)
             picture = axes.imshow(
                 image, extent=extent, origin="lower", interpolation="none", aspect="auto", zorder=2, **limits
@@ -126,9 +133,8 @@ def _variances(study: Study) -> Figure:
         axes.axhline(study.prior[1] ** 2, color="black", ls="--", lw=0.8, label="prior")
         axes.set(title=f"({letter}) {title}", xlabel="time", ylabel="variance", yscale="log")
         axes.set_xlim(rows["time"].min(), rows["time"].max())
-    limits = [axes.get_ylim() for axes in sheets]
+    _one_scale(sheets)
     for axes in sheets:
-        axes.set_ylim(np.min(limits), np.max(limits))
         log_axis(axes)
     legend(figure)
     return figure
@@ -158,6 +164,7 @@ def _practical(study: Study) -> Figure:
         band(axes, rows["time"], rows, BLUE, "posterior mean")
         _finish(axes, study, rows, f"({chr(ord('a') + index)}) {operator}")
         axes.set(xlabel="time", ylabel="amplitude")
+    _one_scale(sheets)
     legend(figure)
     return figure
 
