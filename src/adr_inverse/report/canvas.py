@@ -136,6 +136,7 @@ def time_axis(axes: Axes, clock: Clock, label: bool = True) -> None:
         return
     wide = axes.get_position().width > 0.5
     locator = dates.AutoDateLocator(tz="UTC", minticks=3 if wide else 2, maxticks=9 if wide else 5)
+    locator.intervald[dates.MINUTELY] = [1, 2, 5, 10, 15, 30]  # without 2, a six-minute run gets one tick
     axes.xaxis.set_major_locator(locator)
     axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz="UTC", show_offset=label))
     if label and wide and clock.epoch.tzinfo:

@@ -21,7 +21,7 @@ AXES = "xyz"
 MOST_NAMES = 30
 MOST_STRETCH = 8  # a site more slender than this is not drawn to scale
 MARKER: dict[str, Any] = {"marker": "s", "ms": 5, "color": INK, "mec": "white", "mew": 0.5, "zorder": 4}
-PALE = LinearSegmentedColormap.from_list("pale", ["#ffffff", "#cfe5f3", "#7db8dc"])
+PALE = LinearSegmentedColormap.from_list("pale", ["#ffffff", "#d9ebf6", "#9ccae6"])
 HEAT = LinearSegmentedColormap.from_list("heat", ["#ffffff", "#fdd9a0", "#ee8433", "#8c2d04"])
 
 
@@ -105,7 +105,7 @@ def flow(axes: Axes, raster: Raster, velocity: Array, arrows: int = 20) -> None:
     shrink = np.sqrt(np.maximum(np.hypot(u, v), 1e-12))
     x, y = left + (column + 0.5) * (right - left) / size, bottom + (row + 0.5) * (top - bottom) / size
     look: dict[str, Any] = {"units": "inches", "width": 0.008, "headwidth": 4.5, "color": "#35566e"}
-    scale = axes.figure.dpi / (1.1 * gap)
+    scale = axes.figure.dpi / (0.8 * gap)
     axes.quiver(x, y, u / shrink, v / shrink, pivot="mid", scale_units="inches", scale=scale, **look)
 
 
