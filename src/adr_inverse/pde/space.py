@@ -148,21 +148,22 @@ class Space:
         return sparse.csr_array((value[own], (row[own], column[own])), shape=(probes.count, self.size))
 
     @cached_property
-    def order(self) -> Array:
-        """The place of each own unknown in the order that does not depend on the ranks."""
+    def order_with_ghosts(self) -> Array:
+        """The place of each unknown and ghost in the order that does not depend on the ranks."""
         mesh = self.grid.mesh
         keys = corners = mesh.cells[self.grid.cells]
         if self.degree == 2:
             ends = np.sort(corners[:, basix.topology(self.element.cell_type)[1]], axis=2)
             keys = np.hstack([corners, (ends[..., 0] + 1) * len(mesh.points) + ends[..., 1]])
-        own = np.empty(self.size + self.index_map.num_ghosts, dtype=np.int64)
-        own[self.functions.dofmap.list] = keys
-        own = own[: self.size]
-        return (
-            own
-            if self.degree == 1
-            else np.searchsorted(np.sort(np.concatenate(self.team.everyone(own))), own)
-        )
+        local = np.empty(self.size + self.index_map.num_ghosts, dtype=np.int64)
+        local[self.functions.dofmap.list] = keys
+        if self.degree == 1:
+            return local
+        return np.searchsorted(np.sort(np.concatenate(self.team.everyone(local[: self.size]))), local)
+
+    @property
+    def order(self) -> Array:
+        return self.order_with_ghosts[: self.size]
 
     def gather(self, block: Array, vertices_only: bool = False) -> Array:
         """A block with all its unknowns, on the first rank. The other ranks get one of no width."""

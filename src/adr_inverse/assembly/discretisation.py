@@ -1,0 +1,231 @@
+"""One site's discrete problem: its spaces, flow, loads and sweeps, each made when first needed."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sparse
+
+from ..arrays import Array, Factored
+from ..case.fields import Bump
+from ..case.sections import Source
+from ..meshing.locate import probes
+from ..pde import footprints
+from ..pde.field_prior import FieldPrior, coefficients_for
+from ..pde.linalg import Settings, total
+from ..pde.space import Grid, Space
+from ..pde.transport import Load, Transport
+from ..site import Site, sizes
+from .observer import Drives, Observer, Response
+from .steady import SteadySweeps
+from .timegrid import TimeGrid
+from .varying import VaryingSweeps
+from .velocity import Velocity, evaluate, velocity_of
+
+COURANT = 3.0  # cells that a changing flow may cross on one panel
+MOST_PANELS = 16
+
+
+class Discretisation:
+    """`site.case` must hold plain numbers. `solved_flow` gives a Stokes or Navier–Stokes flow when asked."""
+
+    def __init__(self, site: Site, space: Space, solved_flow: Callable[[], tuple[Space, Array]]) -> None:
+        self.site, self.case, self.space, self.solved_flow = site, site.case, space, solved_flow
+        self.grid: Grid = space.grid
+        self.team, self.mesh = space.team, site.mesh
+        assert self.case.time is not None
+        self.scheme = self.case.time.scheme
+
+    def settings(self, size: float, largest: Any) -> Settings:
+        solver = self.case.solver
+        direct = sizes.fits_direct(size, self.mesh.dimension, largest, self.team.size, solver.linear)
+        return Settings(
+            all(self.team.everyone(direct)), {key.lstrip("-"): value for key, value in solver.petsc.items()}
+        )
+
+    @cached_property
+    def velocity(self) -> Velocity:
+        return velocity_of(self.site, self.grid, self.solved_flow)
+
+    def load_of(self, name: str, source: Source) -> Load:
+        strength: Any = source.strength
+        if source.boundary:
+            return (
+                Load(values={source.boundary: strength})
+                if source.inlet == "value"
+                else Load(inflows={source.boundary: strength})
+            )
+        if source.region:
+            return Load(strength * footprints.region(self.space, self.mesh.regions[source.region]))
+        if (function := source.footprint) is not None:
+
+            def density(points: Array) -> Array:
+                flat = points.reshape(-1, self.mesh.dimension) + self.mesh.origin
+                return np.broadcast_to(np.asarray(function(flat), dtype=float), len(flat)).reshape(
+                    points.shape[:-1]
+                )
+
+            moments = footprints.integrate(self.space, density, np.ones(len(self.mesh.cells), dtype=bool), 8)
+            return Load(
+                strength * evaluate(lambda: moments, self.grid, f"sources.{name}.footprint", moments.shape)
+            )
+        return Load(strength * footprints.gaussian(self.space, np.array(source.centre), source.width))  # type: ignore[arg-type]
+
+    @cached_property
+    def inputs(self) -> tuple[list[Load], Drives]:
+        """The unknown sources, then the known ones, then the boundaries' own values if they have any."""
+        names = sorted(self.case.sources, key=lambda name: self.case.sources[name].known is not None)
+        loads = [self.load_of(name, self.case.sources[name]) for name in names]
+        drives: Drives = [self.site.tables.get(f"sources.{name}.known") for name in names]
+        given: list[dict[str, Any]] = [
+            {
+                name: value
+                for name, boundary in self.case.boundaries.items()
+                if (value := getattr(boundary, key)) is not None
+            }
+            for key in ("value", "inflow")
+        ]
+        if any(value for part in given for value in part.values()):
+            drives.append(np.ones(len(self.site.clock.nodes)))
+        return [*loads, Load(None, *given)], drives
+
+    def shares_inside(self) -> Array:
+        """How much of each unknown source's normal density lies in the domain."""
+        sources = [self.case.sources[name] for name in self.site.unknown_sources]
+        masses = [
+            load.moments.sum() / source.strength
+            if source.centre and load.moments is not None
+            else 1 / self.team.size
+            for load, source in zip(self.inputs[0], sources, strict=False)
+        ]
+        return total(self.team, np.array(masses))
+
+    @cached_property
+    def transport(self) -> Transport:
+        assert self.case.transport is not None
+        settings = self.settings(self.space.total, sizes.LARGEST_DIRECT)
+        return Transport(
+            self.space,
+            self.case.transport,
+            self.inputs[0],
+            self.velocity.space,
+            self.velocity.top_speed,
+            settings,
+        )
+
+    @cached_property
+    def time_grid(self) -> TimeGrid:
+        nodes, rows, panels = self.site.clock.nodes, self.site.rows, 1
+        if self.case.flow.changes:
+            crossed = self.velocity.top_speed * (nodes[1] - nodes[0]) / np.median(self.mesh.radii) / 1.5
+            panels = int(
+                np.clip(
+                    max(math.ceil(round(crossed / COURANT, 6)), math.ceil(50 / (len(nodes) - 1))),
+                    1,
+                    max(MOST_PANELS, 400 // len(nodes)),
+                )
+            )
+        return TimeGrid.resolving(nodes, self.scheme, rows.time, rows.window, panels)
+
+    @cached_property
+    def sweeps(self) -> SteadySweeps | VaryingSweeps:
+        solver, nodes = self.case.solver, self.site.clock.nodes
+        if self.case.flow.changes:
+            return VaryingSweeps(
+                self.transport, self.velocity.during, self.scheme, self.time_grid, solver.tolerance
+            )
+        system = self.transport.system(self.velocity.during(nodes[0], nodes[0]))
+        return SteadySweeps(system, self.scheme, self.time_grid, solver.tolerance, solver.method == "full")
+
+    @cached_property
+    def observer(self) -> Observer:
+        sites, rows = self.site.sites, self.site.rows
+        return Observer(
+            self.space.matrix_of(probes(self.mesh, sites.start, sites.end)),
+            rows.site,
+            self.time_grid.weights(rows.time, rows.window),
+        )
+
+    def state(self, key: str) -> Array:
+        """The case's `initial.known` or `initial.truth` on this rank. The truth defaults to what is known."""
+        initial, points = self.case.initial, self.space.points[: self.space.size]
+        if key == "truth" and initial.truth is None:
+            key = "known"
+        given = getattr(initial, key)
+        if f"initial.{key}" in self.site.tables:
+            return self.space.from_vertices(self.site.tables[f"initial.{key}"])[: self.space.size]
+        if isinstance(given, str):
+            noise = self.prior.white_noise(np.random.default_rng([self.case.inference.seed, 1]), 1)
+            return (initial.prior.mean or 0.0) + (initial.prior.sd or 1.0) * self.prior.colour(noise)[0]
+        if isinstance(given, Bump):
+            return given.base + given.height * np.exp(
+                -0.5 * np.sum((points - given.centre) ** 2, axis=1) / given.width**2
+            )
+        if callable(given):
+            return evaluate(given, self.grid, f"initial.{key}", (len(points),), points).copy()
+        return np.full(len(points), given or 0.0)
+
+    @cached_property
+    def prior(self) -> FieldPrior:
+        stated, settings = (
+            self.case.initial.prior,
+            self.settings(self.space.total, sizes.LARGEST_DIRECT_PRIOR),
+        )
+        if stated.gamma and stated.delta:
+            return FieldPrior(self.space, stated.gamma, stated.delta, False, settings)
+        length = stated.length or float(np.linalg.norm(self.mesh.extent)) / 4
+        # An sd that is estimated need not be made exact first.
+        return FieldPrior(
+            self.space, *coefficients_for(length, self.mesh.dimension), stated.sd is not None, settings
+        )
+
+    def forward(self, drives: Drives, states: Array, snapshots: Array) -> Response:
+        weights = (
+            self.time_grid.weights(snapshots, 0 * snapshots)
+            if len(snapshots)
+            else sparse.csr_array((0, len(self.time_grid.times)))
+        )
+        return self.sweeps.forward(self.observer, drives, states, weights)
+
+    @cached_property
+    def backward(self) -> tuple[Array, list[Factored]]:
+        assert isinstance(self.sweeps, VaryingSweeps)
+        return self.sweeps.backward(self.observer, self.inputs[1])
+
+    def initial_map(self) -> list[Factored]:
+        if isinstance(self.sweeps, VaryingSweeps):
+            return list(self.backward[1])
+        return self.sweeps.initial_map(self.observer)
+
+    def release_factors(self) -> None:
+        if "sweeps" in vars(self):
+            self.sweeps.system.solvers.clear()
+
+    def at_vertices(self, blocks: list[Factored]) -> list[Factored]:
+        return [
+            Factored(block.rows, block.coefficients, self.space.gather(block.basis, vertices_only=True))
+            for block in blocks
+        ]
+
+    def mean_velocity(self) -> Array:
+        """The run's mean flow at the vertices, on the first rank."""
+        nodes = np.linspace(*self.site.clock.nodes[[0, -1]], 9 if self.case.flow.changes else 2)
+        values, space = (
+            np.mean([self.velocity.during(*pair) for pair in zip(nodes, nodes[1:], strict=False)], axis=0),
+            self.velocity.space,
+        )
+        return (
+            np.tile(values, (len(self.mesh.points), 1))
+            if space is None
+            else space.gather(values[: space.size].T, vertices_only=True).T
+        )
+
+    def velocity_at_sites(self) -> Array:
+        values, space, sites = self.velocity.during(0, 0), self.velocity.space, self.site.sites
+        if space is None:
+            return np.tile(values, (len(sites), 1))
+        return total(
+            self.team, space.matrix_of(probes(self.mesh, sites.start, sites.end)) @ values[: space.size]
+        )

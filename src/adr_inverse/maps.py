@@ -1,0 +1,156 @@
+"""The boundary between the PDE and the inference: plain arrays, and their file format."""
+
+import os
+import zipfile
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from .arrays import Array, Factored
+from .errors import InputError
+
+FORMAT_VERSION = 1
+LARGEST_DENSE_MAP = 25_000_000  # entries
+_PER_READING = ("source_map", "offset", "background", "level", "error_factor")
+
+
+@dataclass(frozen=True)
+class Maps:
+    """readings = source_map @ histories + offset + initial_map @ initial state + background · its level.
+
+    `source_map` is (readings, sources × nodes), source by source; `sensor`, `time` and `window` label its rows.
+    `level` holds the readings of an initial state of one, and `error_factor` those of the initial state's
+    prior fluctuation, per unit of its sd; `error_shape` records the prior that this assumed. `initial_map`
+    acts on values at `points`.
+    """
+
+    source_map: Array
+    sensor: Array
+    time: Array
+    nodes: Array
+    sources: tuple[str, ...] = ("source",)
+    offset: Any = 0.0
+    window: Any = 0.0
+    background: Any = 1.0
+    level: Array | None = None
+    error_factor: Array | None = None
+    error_shape: str = ""
+    initial_map: list[Factored] = field(default_factory=list)
+    points: Array | None = None
+
+    def __post_init__(self) -> None:
+        count = len(self.source_map)
+        try:
+            tidy = {
+                name: np.broadcast_to(np.asarray(getattr(self, name), dtype=float), count)
+                for name in ("time", "offset", "window", "background")
+            }
+            tidy |= {"sensor": np.broadcast_to(np.asarray(self.sensor, dtype=str), count)}
+        except ValueError:
+            raise InputError(
+                f"maps: sensor, time, offset and window need one entry for each of the {count} rows."
+            ) from None
+        tidy |= {
+            name: np.asarray(getattr(self, name), dtype=float)
+            for name in ("source_map", "nodes", "level", "error_factor")
+            if getattr(self, name) is not None
+        }
+        for name, value in {**tidy, "sources": tuple(map(str, self.sources))}.items():
+            object.__setattr__(self, name, value)
+        if (
+            self.source_map.shape != (count, len(self.sources) * len(self.nodes))
+            or not (np.diff(self.nodes) > 0).all()
+        ):
+            raise InputError(
+                "maps: source_map needs one column per source and node, and the nodes must increase."
+            )
+        for name in _PER_READING:
+            if (value := getattr(self, name)) is not None and (
+                len(value) != count or not np.isfinite(value).all()
+            ):
+                raise InputError(f"maps: {name} needs finite numbers, in one row per reading.")
+
+    def combined(self, weights: Any, like: Array) -> "Maps":
+        """The maps of `weights @ readings`, labelled as the rows `like`."""
+        mixed = {name: weights @ value for name in _PER_READING if (value := getattr(self, name)) is not None}
+        everything = np.arange(len(like))
+        blocks = [
+            Factored(everything, weights[:, block.rows] @ block.coefficients, block.basis)
+            for block in self.initial_map
+        ]
+        return replace(
+            self,
+            **mixed,
+            sensor=self.sensor[like],
+            time=self.time[like],
+            window=self.window[like],
+            initial_map=blocks,
+        )
+
+    def take(self, rows: Array) -> "Maps":
+        import scipy.sparse as sparse
+
+        return self.combined(sparse.eye_array(len(self.time), format="csr")[rows], rows)
+
+    def dense_initial_map(self) -> Array:
+        dense = np.zeros((len(self.time), self.initial_map[0].basis.shape[1]))
+        for block in self.initial_map:
+            dense[block.rows] += block.coefficients @ block.basis
+        return dense
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        arrays: dict[str, Any] = {
+            name: value for name, value in vars(self).items() if value is not None and name != "initial_map"
+        }
+        if self.initial_map and len(self.time) * self.initial_map[0].basis.shape[1] <= LARGEST_DENSE_MAP:
+            arrays["initial_map"] = self.dense_initial_map()
+        else:
+            arrays |= pack("initial_map", self.initial_map)
+        with open(path, "wb") as file:
+            np.savez(file, format_version=FORMAT_VERSION, **arrays)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Maps":
+        try:
+            with open(path, "rb") as file, np.load(file) as stored:
+                arrays = dict(stored)
+        except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
+            raise InputError(f"{path}: not readable as saved maps ({error}). Export them again.") from None
+        if arrays.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
+            raise InputError(f"{path}: was written by a later release. Upgrade adr_inverse.")
+        if missing := {"source_map", "sensor", "time", "nodes"} - set(arrays):
+            raise InputError(f"{path}: lacks the array {min(missing)}. Export the maps again.")
+        blocks = unpack("initial_map", arrays)
+        if "initial_map" in arrays:
+            dense = arrays["initial_map"]
+            blocks = [
+                Factored(
+                    np.arange(len(dense)),
+                    *(
+                        (np.eye(len(dense)), dense)
+                        if len(dense) <= dense.shape[1]
+                        else (dense, np.eye(dense.shape[1]))
+                    ),
+                )
+            ]
+        known: dict[str, Any] = {
+            name: value for name, value in arrays.items() if name in cls.__dataclass_fields__
+        }
+        return cls(**known | {"initial_map": blocks, "error_shape": str(arrays.get("error_shape", ""))})
+
+
+def pack(name: str, blocks: list[Factored]) -> dict[str, Array]:
+    return {
+        f"{name}/{index}/{part}": value
+        for index, block in enumerate(blocks)
+        for part, value in vars(block).items()
+    }
+
+
+def unpack(name: str, arrays: dict[str, Array]) -> list[Factored]:
+    count = sum(key.startswith(f"{name}/") for key in arrays) // 3
+    return [
+        Factored(*(arrays[f"{name}/{index}/{part}"] for part in ("rows", "coefficients", "basis")))
+        for index in range(count)
+    ]

@@ -1,0 +1,263 @@
+"""Read and check all of a case's input on the first rank, and hand it to every rank."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, groups
+from ..case import Case
+from ..case.clock import Clock
+from ..case.fields import Bump, Section
+from ..case.inputs import Measured, Rows, Sites, read_history, read_readings, read_sites
+from ..errors import suggest
+from ..maps import Maps
+from ..meshing.mesh import Mesh
+from ..parallel import Team
+from . import geometry
+from .combinations import check_job
+from .site import Site
+from .sizes import require_memory
+from .stencil import Stencil, cluster_rows, clusters
+
+MOST_CANDIDATES = 20_000
+
+
+def prepare(source: Case | str | os.PathLike[str], job: str, team: Team, maps: Maps | None = None) -> Site:
+    """`job` is "run", "simulate", "export" or "design"; each needs other parts of the case."""
+    case = source if isinstance(source, Case) else team.first(lambda: Case.load(source))
+    # The case itself is not sent, since it may hold functions.
+    return Site(case=case, **team.first(lambda: _read(case, job, maps)))
+
+
+def _read(case: Case, job: str, maps: Maps | None) -> dict[str, Any]:
+    if maps is None and case.maps and job == "run":
+        maps = Maps.load(case.resolve(case.maps.path))
+    check_job(case, job, maps is not None)
+    site = _with_maps(case, maps) if maps is not None else _with_mesh(case, job)
+    tables = dict(site.tables)
+    for name, source in case.sources.items():
+        for key in ("truth", "known"):
+            if (given := getattr(source, key)) is not None:
+                tables[f"sources.{name}.{key}"] = read_history(
+                    case, given, f"sources.{name}.{key}", site.clock
+                )
+    warnings = site.warnings
+    if site.measured and site.measured.dropped:
+        warnings += (f"{site.measured.dropped} empty readings were dropped.",)
+    named = (case.resolve(name) for name in _file_names(case))
+    files = tuple(dict.fromkeys(path for path in (case.file, *named) if path and path.is_file()))
+    return {
+        key: value
+        for key, value in vars(replace(site, tables=tables, files=files, warnings=warnings)).items()
+        if key != "case"
+    }
+
+
+def _file_names(value: Any, key: str = "") -> Iterator[Any]:
+    if isinstance(value, Section | dict):
+        for name, item in dict(value).items():
+            yield from _file_names(item, name)
+    elif isinstance(value, str | Path) and key in ("path", "mesh", "truth", "known", "candidates"):
+        yield value
+
+
+def _with_mesh(case: Case, job: str) -> Site:
+    assert case.time is not None
+    clock = Clock.of(case.time)
+    mesh = geometry.with_case_names(case, geometry.build_mesh(case, len(clock.nodes)))
+    geometry.check_positions(case, mesh)
+    sites = Sites.points([], np.zeros((0, mesh.dimension)))
+    if case.sensors.path is not None:
+        sites, table = read_sites(case.resolve(case.sensors.path), "sensors.path", mesh.dimension)
+        geometry.require_inside(mesh, sites, table)
+        if case.sensors.operator == "stencil":
+            table.require(
+                (sites.start == sites.end).all(1), "sensor", "is a line, but a stencil needs a point."
+            )
+            sites = clusters(sites, case.sensors.spacing or _default_spacing(mesh))
+            geometry.require_inside(
+                mesh, sites, table, "Its whole cluster must fit: move it, or lower sensors.spacing."
+            )
+    site = Site(case, clock, sites, Rows.regular(0, np.zeros(0)), mesh, placed=len(sites))
+    site = _with_candidates(site) if job == "design" else _with_rows(site, job)
+    if case.predictions and job == "run":
+        places, table = read_sites(case.resolve(case.predictions.path), "predictions.path", mesh.dimension)
+        geometry.require_inside(mesh, places, table)
+        wanted = Rows.regular(
+            len(places), clock.listed(case.predictions.times, _key(case, "predictions.times"))
+        )
+        site = replace(
+            site, sites=sites.join(places), rows=site.rows.join(wanted, len(sites)), predicted=len(wanted)
+        )
+    require_memory(case, len(mesh.points), mesh.dimension, len(site.sites), len(site.rows), len(clock.nodes))
+    tables: dict[str, Any] = {}
+    for key in ("truth", "known"):
+        state = getattr(case.initial, key)
+        if not (
+            state is None
+            or callable(state)
+            or isinstance(state, float | Bump)
+            or (key == "truth" and case.initial.sampled)
+        ):
+            tables[f"initial.{key}"] = geometry.read_state(case, state, f"initial.{key}", mesh)
+    if case.flow.path is None:
+        return replace(site, tables=tables)
+    tables["flow"], warnings, notes = geometry.read_flow(case, mesh, clock)
+    return replace(site, tables=tables, warnings=tuple(warnings), notes=tuple(notes))
+
+
+def _default_spacing(mesh: Mesh) -> float:
+    return float(mesh.extent.min()) / 25
+
+
+def _key(case: Case, key: str) -> str:
+    return f"{case.file or 'case'}: {key}"
+
+
+def _listed_times(site: Site) -> Array:
+    case, clock = site.case, site.clock
+    if case.sensors.times is None:
+        raise case.refuse(
+            "sensors.times", "is missing. List the times of the readings, or give readings.path."
+        )
+    times = clock.listed(case.sensors.times, _key(case, "sensors.times"))
+    if not clock.covers(times - case.sensors.window).all():
+        raise case.refuse(
+            "sensors.window", "the first window opens before the run. Start sensors.times later."
+        )
+    return times
+
+
+def _with_rows(site: Site, job: str) -> Site:
+    case, clock, dimension = site.case, site.clock, site.mesh.dimension
+    # Only a run needs measured values. The other jobs take times from them when the case lists none.
+    from_file = case.readings.path is not None and (job == "run" or case.sensors.times is None)
+    measured = read_readings(case, site.sites.names, clock) if from_file else None
+    if case.sensors.operator != "stencil":
+        rows = (
+            measured.rows
+            if measured
+            else Rows.regular(len(site.sites), _listed_times(site), case.sensors.window)
+        )
+        return replace(site, rows=rows, measured=measured)
+    times = np.unique(measured.rows.time) if measured else _listed_times(site)
+    gaps = np.diff(times)[np.diff(times) > clock.slack]
+    lag = case.sensors.lag or float(
+        gaps.min(initial=np.inf) if measured else min(gaps.min(initial=np.inf), np.diff(clock.nodes)[0])
+    )
+    rows = (
+        measured.rows
+        if measured
+        else cluster_rows(len(site.sites) // (2 * dimension + 1), dimension, times, lag, clock)
+    )
+    stencil = (
+        Stencil.among(rows, dimension, case.sensors.spacing or _default_spacing(site.mesh), lag, clock)
+        if lag < np.inf
+        else None
+    )
+    if stencil is None or not len(stencil.members):
+        raise case.refuse(
+            "sensors.lag",
+            "no time has readings from a whole cluster, and from its centre one lag before and after. Correct it.",
+        )
+    return replace(site, rows=rows, measured=measured, stencil=stencil)
+
+
+def _with_candidates(site: Site) -> Site:
+    case, mesh, design = site.case, site.mesh, site.case.design
+    assert design is not None
+    if design.grid:
+        counts = np.maximum(np.round(mesh.extent / design.grid, 6) // 1, 1)
+        if counts.prod() > MOST_CANDIDATES:
+            raise case.refuse("design.grid", f"gives more than {MOST_CANDIDATES:,} sites. Raise it.")
+        axes = [
+            length / 2 + design.grid * (np.arange(count) - (count - 1) / 2)
+            for length, count in zip(mesh.extent, counts, strict=True)
+        ]
+        points = mesh.origin + np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(
+            -1, mesh.dimension
+        )
+        candidates = Sites.points([f"site-{index + 1}" for index in range(len(points))], points).take(
+            geometry.holds(mesh, points)
+        )
+    else:
+        candidates, table = read_sites(case.resolve(design.candidates), "design.candidates", mesh.dimension)
+        geometry.require_inside(mesh, candidates, table)
+    allowed = np.ones(len(candidates), dtype=bool)
+    for index, corners in enumerate(design.forbidden):
+        if {len(corner) for corner in corners} != {mesh.dimension}:
+            raise case.refuse(
+                f"design.forbidden[{index}]", f"needs corners with {mesh.dimension} coordinates."
+            )
+        for ends in (candidates.start, candidates.end):
+            allowed &= ~((ends >= np.min(corners, axis=0)) & (ends <= np.max(corners, axis=0))).all(1)
+    for start, end in zip(site.sites.start, site.sites.end, strict=True):
+        allowed &= np.abs(candidates.start - start).max(1) + np.abs(candidates.end - end).max(1) > mesh.slack
+    candidates = candidates.take(allowed)
+    if (design.count or 1) > len(candidates):
+        raise case.refuse(
+            "design.count",
+            f"asks for {design.count or 1} sensors, but only {len(candidates)} sites are free. Lower it.",
+        )
+    if design.budget and design.budget < candidates.cost.min():
+        raise case.refuse(
+            "design.budget", f"buys no sensor: the cheapest costs {candidates.cost.min():g}. Raise it."
+        )
+    sites = site.sites.join(candidates)
+    return replace(site, sites=sites, rows=Rows.regular(len(sites), _listed_times(site), case.sensors.window))
+
+
+def _with_maps(case: Case, maps: Maps) -> Site:
+    for name in case.sources:
+        if name not in maps.sources and case.sources[name].known is None:
+            raise case.refuse(
+                f"sources.{name}", f"the maps have no such source. {suggest(name, maps.sources)}"
+            )
+    clock = Clock.of(case.time) if case.time else Clock(maps.nodes)
+    if clock.nodes.shape != maps.nodes.shape or np.abs(clock.nodes - maps.nodes).max() > clock.slack:
+        raise case.refuse(
+            "time", "differs from the time nodes of the maps. Export them again, or remove [time]."
+        )
+    names, site = np.unique(maps.sensor, return_inverse=True)
+    order = np.lexsort((maps.window, maps.time, site))
+    rows, measured = Rows(site, maps.time, maps.window).take(order), None
+    if case.readings.path is not None:
+        span = Clock(
+            np.array(
+                [min(clock.nodes[0], (maps.time - maps.window).min()), max(clock.nodes[-1], maps.time.max())]
+            ),
+            clock.epoch,
+        )
+        measured = read_readings(case, names, span)
+        order = order[_matching_rows(case, measured, rows, names, span.slack)]
+        rows = measured.rows
+    return Site(
+        case,
+        clock,
+        Sites.points(names, np.zeros((len(names), 0))),
+        rows,
+        maps=replace(maps, initial_map=[]).take(order),
+        measured=measured,
+        placed=len(names),
+    )
+
+
+def _matching_rows(case: Case, measured: Measured, rows: Rows, names: Array, slack: float) -> Array:
+    matches, offered = np.zeros(len(measured.rows), dtype=int), groups(rows.site)
+    for site, wanted in groups(measured.rows.site).items():
+        place = np.searchsorted(rows.time[offered[site]], measured.rows.time[wanted] - 100 * slack)
+        matches[wanted] = offered[site][np.minimum(place, len(offered[site]) - 1)]
+    wrong = np.abs(rows.time[matches] - measured.rows.time) > 100 * slack
+    wrong |= (measured.rows.window > 0) & (np.abs(rows.window[matches] - measured.rows.window) > 100 * slack)
+    if wrong.any():
+        at = int(np.argmax(wrong))
+        assert measured.line is not None
+        raise case.refuse(
+            "readings.path",
+            f"row {measured.line[at]}: the maps have no row for '{names[measured.rows.site[at]]}' at that time and window. Export them again.",
+        )
+    return matches

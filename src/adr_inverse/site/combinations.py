@@ -1,0 +1,86 @@
+"""What each job needs from a case, and the features that cannot be combined."""
+
+from ..case import Case
+
+
+def check_job(case: Case, job: str, has_maps: bool) -> None:
+    def need(condition: object, key: str, problem: str) -> None:
+        if not condition:
+            raise case.refuse(key, problem)
+
+    unknown = {name: source for name, source in case.sources.items() if source.known is None}
+    uncertain, operator = case.uncertain(), case.sensors.operator
+    if has_maps:
+        extras = {
+            "initial.infer": case.initial.infer,
+            "predictions": case.predictions,
+            "model_error": case.model_error,
+            **uncertain,
+        }
+        for key, used in (extras | {"sensors.operator": operator == "stencil"}).items():
+            need(not used, key, "needs the PDE, which saved maps replace. Remove one or the other.")
+        need(
+            case.readings.path is not None or not isinstance(case.initial.truth, str),
+            "initial.truth",
+            "must be a number with saved maps.",
+        )
+    else:
+        for key in ("domain", "transport", "time"):
+            need(getattr(case, key), key, f"is missing. Add the table [{key}].")
+        need(
+            case.sensors.path is not None or job == "design",
+            "sensors.path",
+            "is missing. Name the table of sensors.",
+        )
+    synthetic = job == "simulate" or (job == "run" and case.readings.path is None)
+    if synthetic or (job == "run" and "best" in case.inference.methods and case.readings.path is None):
+        for name, source in unknown.items():
+            remedy = "Give it" + ("." if job == "simulate" else ", or measured readings in readings.path.")
+            need(
+                source.truth is not None,
+                f"sources.{name}.truth",
+                f"is missing, so no readings can be made. {remedy}",
+            )
+    if job == "run":
+        need(
+            has_maps or unknown or uncertain or case.initial.infer,
+            "sources",
+            "nothing is unknown. Add a source, or set initial.infer = true.",
+        )
+        stated = synthetic or case.initial.truth is not None or case.initial.known is not None
+        need(
+            stated or "best" not in case.inference.methods,
+            "inference.methods",
+            '"best" needs the true initial state. Give initial.truth.',
+        )
+        need(
+            synthetic or not case.readings.relative_noise,
+            "readings.relative_noise",
+            "is for synthetic readings. Use noise_sd.",
+        )
+        need(
+            not (case.initial.infer and uncertain),
+            "initial.infer",
+            f"needs exact transport. Give {next(iter(uncertain), '')} as a number.",
+        )
+    if operator != "point":
+        extras = {
+            "predictions": case.predictions,
+            "initial.infer": case.initial.infer,
+            "design": job == "design",
+            **uncertain,
+        }
+        for key, used in (extras | {"model_error": case.model_error, "flow.kind": case.flow.changes}).items():
+            need(
+                not used, key, f'needs sensors.operator = "point", not "{operator}". Change one or the other.'
+            )
+    if operator == "stencil" and case.transport and case.domain and len((case.domain.box or [[0, 0]])[0]) > 1:
+        isotropic = case.transport.longitudinal_dispersivity == case.transport.transverse_dispersivity == 0
+        need(
+            isotropic,
+            "sensors.operator",
+            "a stencil cannot follow dispersivity in 2D or 3D. Use point readings.",
+        )
+    if job == "design":
+        need(case.design, "design", "is missing. Add the table [design].")
+        need(unknown, "sources", "is missing. A design needs a source to infer.")

@@ -1,0 +1,56 @@
+"""Everything that a job knows before it solves anything."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..case import Case
+from ..case.clock import Clock
+from ..case.inputs import Measured, Rows, Sites
+from ..maps import Maps
+from ..meshing.mesh import Mesh
+from .stencil import Stencil
+
+
+@dataclass(frozen=True)
+class Site:
+    """`rows` are the readings, followed by `predicted` rows that are only to be predicted.
+
+    `tables` holds what the case's other tables gave, by key: histories at the time nodes, and fields at the
+    mesh's vertices. A site has either a `mesh` or the user's own `maps`.
+    """
+
+    case: Case
+    clock: Clock
+    sites: Sites
+    rows: Rows
+    domain: Mesh | None = None
+    maps: Maps | None = None
+    measured: Measured | None = None
+    predicted: int = 0
+    placed: int = 0
+    """How many of `sites` hold a sensor. The rest are candidates, or places to predict at."""
+    stencil: Stencil | None = None
+    tables: dict[str, Any] = field(default_factory=dict)
+    files: tuple[Path, ...] = ()
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def mesh(self) -> Mesh:
+        assert self.domain is not None
+        return self.domain
+
+    @property
+    def unknown_sources(self) -> list[str]:
+        if self.maps is not None:
+            return list(self.maps.sources)
+        return [name for name, source in self.case.sources.items() if source.known is None]
+
+    def truth(self) -> Array | None:
+        """The true histories, end to end, if every unknown source has one."""
+        found = [self.tables.get(f"sources.{name}.truth") for name in self.unknown_sources]
+        return None if any(history is None for history in found) else np.concatenate([np.zeros(0), *found])  # type: ignore[list-item]

@@ -1,0 +1,73 @@
+"""How large a case is, and whether it fits in memory."""
+
+import contextlib
+import math
+import resource
+from pathlib import Path
+
+import psutil
+
+from ..case import Case
+
+LARGEST_DIRECT = {1: math.inf, 2: 2_500_000, 3: 12_000}
+LARGEST_DIRECT_FLOW = {2: 1_500_000, 3: 40_000}
+LARGEST_DIRECT_PRIOR = {1: math.inf, 2: 4_000_000, 3: 300_000}
+
+
+def available_bytes() -> float:
+    limits = [psutil.virtual_memory().total, resource.getrlimit(resource.RLIMIT_AS)[0]]
+    with contextlib.suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return min(limit for limit in limits if limit > 0)
+
+
+def unknowns(vertices: float, dimension: int, degree: int) -> float:
+    return vertices * degree**dimension
+
+
+def flow_unknowns(vertices: float, dimension: int) -> float:
+    return vertices * (dimension * 2**dimension + 1)
+
+
+def factor_bytes(size: float, dimension: int) -> float:
+    """Of a sparse LU factorisation under nested dissection."""
+    return 12 * size * {1: 4, 2: 5.5 * math.log2(size + 2), 3: 18 * size ** (1 / 3)}[dimension]
+
+
+def fits_direct(
+    size: float, dimension: int, largest: dict[int, float] | dict[int, int], ranks: int, choice: str
+) -> bool:
+    """Each rank holds its own copy of the factors."""
+    if choice != "auto":
+        return choice == "direct"
+    return size <= largest[dimension] and ranks * factor_bytes(size, dimension) <= 0.4 * available_bytes()
+
+
+def expected_bytes(
+    case: Case, vertices: float, dimension: int, sensors: int, readings: int, nodes: int
+) -> float:
+    """A rough figure for the peak of a run on one rank."""
+    size = unknowns(vertices, dimension, case.domain.degree if case.domain else 1)
+    columns = nodes * max(len(case.sources), 1)
+    fields = 150 + (0 if case.initial.known is not None else min(readings, 35 * min(sensors, 100)))
+    mesh = (
+        vertices * (300, 1200, 5000)[dimension - 1]
+        + 8 * size * fields
+        + factor_bytes(min(size, LARGEST_DIRECT[dimension]), dimension)
+    )
+    if case.flow.solved and dimension > 1:
+        mesh += flow_unknowns(vertices, dimension) * (2500, 4500)[dimension - 2]
+    maps = 8 * readings * (columns + min(fields, size)) * (5 + 20 * len(case.uncertain()))
+    return 3e8 + mesh + maps + 8 * 16 * columns**2
+
+
+def require_memory(
+    case: Case, vertices: float, dimension: int, sensors: int, readings: int, nodes: int
+) -> None:
+    needed, available = expected_bytes(case, vertices, dimension, sensors, readings, nodes), available_bytes()
+    if needed > available:
+        raise case.refuse(
+            "too big for memory",
+            f"{vertices:,.0f} vertices, {nodes - 1:,} steps and {readings:,} readings need about {needed / 2**30:,.0f} GB, and "
+            f"there are {available / 2**30:.0f}. Raise domain.cell_size, or lower time.steps or the number of readings.",
+        )

@@ -1,0 +1,1 @@
+"""The jobs: the only place where the PDE side meets the Bayesian side."""
