@@ -25,6 +25,7 @@ from ..case.clock import Clock
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, RED, GREEN, PINK, ORANGE, SKY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"
 COLOURS = (BLUE, RED, GREEN, PINK, ORANGE, SKY)
+DASHES = ("-", "-", "-.", (0, (4, 3)), (0, (1, 2)), "--")  # so that curves which agree all show
 INK, GREY, SOLID = "#1c2530", "#6b7580", "#c4c9cf"
 PAGE_WIDTH = 10.0
 MOST_POINTS = 1500
@@ -160,11 +161,22 @@ def _power(value: float) -> str:
     return f"10{raised}" if mantissa == "1" else f"{mantissa}×10{raised}"
 
 
-def band(axes: Axes, times: Any, rows: pd.DataFrame, colour: str, label: str, **line: Any) -> None:
+def band(
+    axes: Axes, times: Any, rows: pd.DataFrame, colour: str, label: str, opacity: float = 0.2, **line: Any
+) -> None:
     """The `mean` of `rows`, between its `lower` and `upper`."""
     dense = len(rows) > MOST_POINTS
-    axes.fill_between(times, rows["lower"], rows["upper"], color=colour, alpha=0.2, lw=0, rasterized=dense)
+    axes.fill_between(
+        times, rows["lower"], rows["upper"], color=colour, alpha=opacity, lw=0, rasterized=dense
+    )
     axes.plot(times, rows["mean"].to_numpy(), color=colour, label=label, **line)
+
+
+def reach(rows: pd.DataFrame) -> tuple[float, float]:
+    """Axis limits that hold the bands of `rows`, and their truth."""
+    values = rows.filter(["lower", "upper", "truth"])
+    low, high = values.min().min(), values.max().max()
+    return low - 0.05 * (high - low), high + 0.05 * (high - low)
 
 
 def truth(axes: Axes, times: Any, rows: pd.DataFrame) -> None:

@@ -14,6 +14,7 @@ from ..results import Results
 from .canvas import (
     BLUE,
     COLOURS,
+    DASHES,
     GREY,
     INK,
     MOST_POINTS,
@@ -24,10 +25,12 @@ from .canvas import (
     log_axis,
     on_axis,
     panels,
+    reach,
     short,
     time_axis,
     truth,
 )
+from .tables import of_first_method
 
 MOST_PANELS = 12
 SMALL_MARGINS = (0.65, 0.45, 0.25, 0.25)
@@ -50,15 +53,22 @@ def history(rows: pd.DataFrame, clock: Clock, unconstrained: list[tuple[float, f
 
 
 def methods(results: Results) -> Figure:
-    """Each source's mean and band under every method."""
-    sources = list(results.sources.groupby("source", sort=False))[:MOST_PANELS]
-    figure, sheets = panels(len(sources), 2, header=0.25)
-    for axes, (name, table) in zip(sheets, sources, strict=True):
-        for colour, (method, rows) in zip(itertools.cycle(COLOURS), table.groupby("method", sort=False)):
+    """Each source's mean and band under every method, and a close-up where one dwarfs the first method."""
+    views: list[tuple[str, pd.DataFrame, tuple[float, float] | None]] = []
+    for name, table in itertools.islice(results.sources.groupby("source", sort=False), MOST_PANELS):
+        views.append((short(name), table, None))
+        close = reach(of_first_method(results, table))
+        if np.ptp(reach(table)) > 3 * np.ptp(close) > 0:
+            views.append((f"{short(name)}, close up", table, close))
+    figure, sheets = panels(len(views), 2, header=0.25)
+    for axes, (title, table, limits) in zip(sheets, views, strict=True):
+        for colour, dash, (method, rows) in zip(
+            itertools.cycle(COLOURS), itertools.cycle(DASHES), table.groupby("method", sort=False)
+        ):
             times = on_axis(results.clock, rows["time"])
-            band(axes, times, rows, colour, str(method))
+            band(axes, times, rows, colour, str(method), opacity=0.11, ls=dash)
         truth(axes, times, rows)
-        axes.set_title(short(name))
+        axes.set(title=title, ylim=limits)
         time_axis(axes, results.clock)
     legend(figure, 7)
     return figure

@@ -21,6 +21,7 @@ AXES = "xyz"
 MOST_NAMES = 30
 MOST_STRETCH = 8  # a site more slender than this is not drawn to scale
 MARKER: dict[str, Any] = {"marker": "s", "ms": 5, "color": INK, "mec": "white", "mew": 0.5, "zorder": 4}
+CURRENT = "#35566e"
 PALE = LinearSegmentedColormap.from_list("pale", ["#ffffff", "#d9ebf6", "#9ccae6"])
 HEAT = LinearSegmentedColormap.from_list("heat", ["#ffffff", "#fdd9a0", "#ee8433", "#8c2d04"])
 
@@ -83,11 +84,11 @@ def paint(axes: Axes, image: Array, window: Any, names: Any = (0, 1), **colours:
 def colour_bar(axes: Axes, picture: Any, label: str) -> None:
     box, width = axes.get_position(), axes.figure.bbox.width / axes.figure.dpi
     bar = axes.figure.add_axes((box.x1 + 0.1 / width, box.y0, 0.1 / width, box.height))
-    axes.figure.colorbar(picture, cax=bar, label=label, ticks=ticker.MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axes.figure.colorbar(picture, cax=bar, label=label, ticks=ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
 
 
 def flow(axes: Axes, raster: Raster, velocity: Array, arrows: int = 20) -> None:
-    """The speed in colour, and arrows for the part of the flow that lies in the plane."""
+    """The speed in colour, and the flow in the plane: `arrows` across, or streamlines (slower) for none."""
     parts = np.array([raster.image(component) for component in velocity.T])
     speed = np.linalg.norm(parts, axis=0)
     fastest = np.nanmax(speed, initial=0)
@@ -97,6 +98,12 @@ def flow(axes: Axes, raster: Raster, velocity: Array, arrows: int = 20) -> None:
     colour_bar(axes, picture, "speed")
     left, right, bottom, top = raster.window
     box, size = axes.bbox, raster.shape[0]
+    if not arrows:
+        centres = (np.arange(size) + 0.5) / size
+        grid = left + centres * (right - left), bottom + centres * (top - bottom)
+        u, v = np.ma.masked_invalid(parts[list(raster.axes)])
+        axes.streamplot(*grid, u, v, density=1.1, linewidth=0.5, arrowsize=0.6, color=CURRENT)
+        return
     gap = max(box.width, box.height) / arrows
     counts = [max(round(length / gap), 2) for length in (box.width, box.height)]
     column, row = np.meshgrid(*(((np.arange(count) + 0.5) * size / count).astype(int) for count in counts))
@@ -104,7 +111,7 @@ def flow(axes: Axes, raster: Raster, velocity: Array, arrows: int = 20) -> None:
     # Lengths follow the square root of the speed, so that slow eddies still show their direction.
     shrink = np.sqrt(np.maximum(np.hypot(u, v), 1e-12))
     x, y = left + (column + 0.5) * (right - left) / size, bottom + (row + 0.5) * (top - bottom) / size
-    look: dict[str, Any] = {"units": "inches", "width": 0.008, "headwidth": 4.5, "color": "#35566e"}
+    look: dict[str, Any] = {"units": "inches", "width": 0.008, "headwidth": 4.5, "color": CURRENT}
     scale = axes.figure.dpi / (0.8 * gap)
     axes.quiver(x, y, u / shrink, v / shrink, pivot="mid", scale_units="inches", scale=scale, **look)
 

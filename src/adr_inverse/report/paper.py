@@ -13,11 +13,27 @@ from matplotlib.figure import Figure
 
 from ..results import Scene, Study
 from . import maps
-from .canvas import BLUE, COLOURS, GREEN, INK, RED, SOLID, band, legend, log_axis, panels, style, truth
+from .canvas import (
+    BLUE,
+    COLOURS,
+    DASHES,
+    GREEN,
+    INK,
+    RED,
+    SOLID,
+    band,
+    legend,
+    log_axis,
+    panels,
+    reach,
+    style,
+    truth,
+)
 from .raster import Raster
 
 WIDTH = 7.0
-MARGINS = (0.62, 0.45, 0.12, 0.25)
+MARGINS = (0.7, 0.45, 0.12, 0.25)
+SNAPSHOTS = (0.0, 0.2, 0.3, 0.7, 1.0)
 NOISES = {"0.1": "lower SNR (noise 0.1)", "0.02": "higher SNR (noise 0.02)"}
 OPERATORS = {"basic": "basic operator", "pde": "PDE operator"}
 METHODS = ("approximate", "best", "enhanced", "joint", "marginal")
@@ -55,7 +71,7 @@ def _site(study: Study) -> Figure:
     raster = Raster.of(scene.mesh, size=400)
     figure, (left, right) = panels(2, 2, 2.45, WIDTH, (0.55, 0.45, 0.55, 0.25), header=0.2)
     right.set_position(right.get_position().translated(0.4 / WIDTH, 0))  # clear of the colour bar
-    maps.flow(left, raster, scene.velocity)
+    maps.flow(left, raster, scene.velocity, arrows=0)
     blank = raster.image(np.zeros(len(scene.mesh.points)))
     maps.paint(right, blank, raster.window, cmap=maps.PALE, vmin=0, vmax=1)
     maps.mark(right, scene.sensors, raster.axes, "sensor", named=False)
@@ -68,8 +84,9 @@ def _site(study: Study) -> Figure:
 
 
 def _snapshots(study: Study) -> Figure:
-    raster, columns = Raster.of(_scene(study).mesh), len(study.states[0].times)
-    states = [state.changing["concentration"] for state in study.states]
+    raster, columns, times = Raster.of(_scene(study).mesh), len(SNAPSHOTS), study.states[0].times
+    nearest = np.abs(np.subtract.outer(SNAPSHOTS, times)).argmin(1)
+    states = [state.changing["concentration"][nearest] for state in study.states]
     side = (WIDTH - 0.95) / columns
     height = len(states) * side + 0.25
     figure = Figure(figsize=(WIDTH, height))
@@ -89,35 +106,35 @@ def _snapshots(study: Study) -> Figure:
                 image, extent=extent, origin="lower", interpolation="none", aspect="auto", zorder=2, **limits
             )
             if row == 0:
-                axes.text(
-                    (left + right) / 2, top + 0.07, f"t = {study.states[0].times[column]:g}", ha="center"
-                )
+                axes.text((left + right) / 2, top + 0.07, f"t = {times[nearest[column]]:g}", ha="center")
     bar = figure.add_axes((1 - 0.65 / WIDTH, 0.05 / height, 0.1 / WIDTH, (height - 0.3) / height))
     figure.colorbar(picture, cax=bar, label="concentration", ticks=ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
     return figure
 
 
-def _by_noise(study: Study, curves: dict[str, tuple[str, str, str]]) -> Figure:
-    """`curves` gives each label its operator, method and look."""
-    figure, sheets = panels(2, 2, 2.1, WIDTH, MARGINS, header=0.2)
-    for axes, letter, (noise, title) in zip(sheets, "ab", NOISES.items(), strict=True):
+def _by_noise(study: Study, curves: dict[str, tuple[str, str, str]], close_up: bool = False) -> Figure:
+    """`curves` gives each label its operator, method and look. A close-up row frames the last curve."""
+    figure, sheets = panels(4 if close_up else 2, 2, 1.9, WIDTH, MARGINS, header=0.25)
+    for axes, letter, (noise, title) in zip(sheets, "abcd", itertools.cycle(NOISES.items())):
         for label, (operator, method, look) in curves.items():
             rows = _history(study, operator, noise, method)
             band(axes, rows["time"], rows, label=label, **LOOKS[look])
+        if letter in "cd":
+            title = f"noise {noise}, close up"
+            axes.set_ylim(reach(rows))
         _finish(axes, study, rows, f"({letter}) {title}")
         axes.set(xlabel="time", ylabel="amplitude")
+    _one_scale(sheets[-2:])
     legend(figure)
     return figure
 
 
 def _model_error(study: Study) -> Figure:
-    return _by_noise(
-        study,
-        {
-            "approximate posterior": ("basic", "approximate", "approximate"),
-            "best posterior": ("basic", "best", "basic"),
-        },
-    )
+    curves = {
+        "approximate posterior": ("basic", "approximate", "approximate"),
+        "best posterior": ("basic", "best", "basic"),
+    }
+    return _by_noise(study, curves, close_up=True)
 
 
 def _operators(study: Study) -> Figure:
@@ -142,29 +159,32 @@ def _variances(study: Study) -> Figure:
 
 def _posteriors(study: Study) -> Figure:
     figure, sheets = panels(4, 2, 1.9, WIDTH, MARGINS, header=0.4)
-    dashes = ("-", "-.", "-", (0, (4, 3)), (0, (1, 2)))
     for axes, letter, (operator, noise) in zip(
         sheets, "abcd", itertools.product(OPERATORS, NOISES), strict=True
     ):
-        for method, colour, dash in zip(METHODS, (RED, BLUE, *COLOURS[2:5]), dashes, strict=True):
+        for method, colour, dash in zip(METHODS, (RED, BLUE, *COLOURS[2:5]), DASHES[:5], strict=True):
             rows = _history(study, operator, noise, method)
-            band(axes, rows["time"], rows, colour, method, ls=dash)
-        for shade in axes.collections:
-            shade.set_alpha(0.11)
+            band(axes, rows["time"], rows, colour, method, opacity=0.11, ls=dash)
+        axes.set_ylim(reach(rows))
         _finish(axes, study, rows, f"({letter}) {OPERATORS[operator]}, noise {noise}")
         axes.set(xlabel="time", ylabel="amplitude")
+    _one_scale(sheets)
     legend(figure, 4)
     return figure
 
 
 def _practical(study: Study) -> Figure:
     histories = list(study.operator_histories.groupby("operator", sort=False))
-    figure, sheets = panels(len(histories), 3 if len(histories) in (3, 5, 6) else 2, 1.6, WIDTH, MARGINS, 0.2)
+    figure, sheets = panels(len(histories), 2, 1.45, WIDTH, MARGINS, 0.2)
     for index, (axes, (operator, rows)) in enumerate(zip(sheets, histories, strict=True)):
         band(axes, rows["time"], rows, BLUE, "posterior mean")
         _finish(axes, study, rows, f"({chr(ord('a') + index)}) {operator}")
         axes.set(xlabel="time", ylabel="amplitude")
-    _one_scale(sheets)
+    spans = np.array([np.ptp(axes.get_ylim()) for axes in sheets])
+    wild = spans > 3 * np.median(spans)
+    _one_scale(list(itertools.compress(sheets, ~wild)))
+    for axes in itertools.compress(sheets, wild):
+        axes.set_title(f"{axes.get_title()} (own scale)")
     legend(figure)
     return figure
 
@@ -177,7 +197,8 @@ FIGURES: list[tuple[Callable[[Study], Figure], str]] = [
     (_variances, "The prior variance, and the best posterior's under each operator, on a logarithmic scale."),
     (
         _posteriors,
-        "All five posteriors under both operators: means and 95% bands. Curves that agree overlap.",
+        "All five posteriors under both operators: means and 95% bands. Curves that agree overlap, "
+        "and the approximate posterior may leave the frame.",
     ),
     (_practical, "The operators compared at one physical sensor noise: means and 95% bands."),
 ]
