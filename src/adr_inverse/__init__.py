@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Any
 
 # Threaded BLAS slows the sparse solvers and oversubscribes MPI ranks. It reads this when it is loaded.
+THREADS_CHOSEN_BY_USER = "OMP_NUM_THREADS" in os.environ
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 __version__ = "0.1.0"

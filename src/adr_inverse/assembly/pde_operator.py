@@ -48,9 +48,12 @@ def source_readings(problem: Discretisation) -> Array:
     return np.hstack([np.zeros((len(weights), 0)), *parts])
 
 
-def on_solution(problem: Discretisation, state: Array, history: Array, divide: bool = True) -> Array:
-    """Solve (4.7) in full for the first source and an initial state, and apply the operator to the solution."""
-    system = problem.sweeps.system
+def on_solution(problem: Discretisation, states: Array, histories: Array, divide: bool = True) -> Array:
+    """Solve (4.7) in full for each initial state and history of the first source, and apply the operator."""
+    system, weights = problem.sweeps.system, _in_time(problem, divide)[:, 1:]
     whole = SpaceTime(system, problem.site.clock.nodes)
-    residuals = _at_sites(problem, whole.residual(whole.solve(state, system.loads[0], history)), divide)
-    return np.sum(residuals[problem.site.rows.site] * _in_time(problem, divide)[:, 1:], axis=1)
+    solutions = (
+        whole.solve(state, system.loads[0], history) for state, history in zip(states, histories, strict=True)
+    )
+    residuals = (_at_sites(problem, whole.residual(solution), divide) for solution in solutions)
+    return np.array([np.sum(residual[problem.site.rows.site] * weights, axis=1) for residual in residuals])

@@ -89,6 +89,13 @@ class Uncertain(Section):
             score = -float(ndtri(ndtr(-max(score, -7.0)) * ndtr(self.mean / self.sd)))
         return self.mean + self.sd * score
 
+    def score(self, value: float) -> float:
+        """The inverse of `at`, for a number that may take any sign."""
+        if self.median is not None and self.factor is not None:
+            return math.log(value / self.median, self.factor) if value > 0 else -math.inf
+        assert self.mean is not None and self.sd is not None
+        return (value - self.mean) / self.sd
+
 
 def _cut_at_zero(prior: Uncertain) -> Uncertain:
     if prior.mean is not None and prior.mean < 0:

@@ -182,12 +182,12 @@ class Transport:
             for matrix, entry in ((mass, 0.0), (stiffness, scale)):
                 matrix.setOption(PETSc.Mat.Option.KEEP_NONZERO_PATTERN, True)
                 matrix.zeroRowsLocal(np.flatnonzero(~free).astype(PETSc.IntType), entry)
-        loads = np.array([self._vector(load, free, scale) for load in self.loads]).reshape(
+        loads = np.array([self.vector(load, free, scale) for load in self.loads]).reshape(
             len(self.loads), self.space.size
         )
         return System(self.space.team, mass, stiffness, self._gram, loads, free, self.settings)
 
-    def _vector(self, load: Load, free: Array, scale: float) -> Array:
+    def vector(self, load: Load, free: Array, scale: float = 1.0) -> Array:
         vector = np.zeros(self.space.size)
         if load.moments is not None and self.stabilised:
             density = np.linalg.solve(reference_mass(self.space), load.moments.T).T / self._volumes[:, None]

@@ -229,6 +229,7 @@ class Model:
     def gathered(self, blocks: list[Factored]) -> list[Factored]:
         return [replace(block, basis=self.problem.space.gather(block.basis)) for block in blocks]
 
+    @cached_property
     def initial_map(self) -> list[Factored]:
         """This rank's columns of the map from the initial state."""
         space = self.problem.space
@@ -256,7 +257,8 @@ class Model:
         """The initial state's prior as the readings see it, and the readings of a uniform state."""
         from ..pde.field_prior import SeenField
 
-        blocks = self.initial_map()
+        blocks = self.initial_map
+        del self.initial_map  # the blocks are used up below
         level = self._through(blocks, np.ones((1, self.problem.space.size)))[:, 0]
         self.problem.release_factors()
         return SeenField(self.problem.prior, blocks, len(self.site.rows)), level

@@ -1,0 +1,112 @@
+"""The command line: each command is one call of the Python API."""
+
+import logging
+import signal
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+from cyclopts import App, CycloptsError
+
+import adr_inverse as api
+
+from .errors import InputError, SolverError
+from .parallel import Team
+from .progress import log
+
+app = App(
+    name="adr-inverse",
+    version=api.__version__,
+    help="Infer what was released into a flow, and when, from sensor readings.",
+)
+
+
+def _say(*lines: Any) -> None:
+    if Team().rank == 0:
+        print(*lines, sep="\n", flush=True)
+
+
+def _warn(warnings: list[str]) -> list[str]:
+    return [f"warning: {sentence}" for sentence in warnings]
+
+
+@app.command
+def new(folder: Path, /, *, example: str | None = None) -> None:
+    """Write a commented case that runs as it stands. Examples: stream, aquifer, room, study."""
+    case = api.new(folder) if example is None else api.new(folder, example)
+    _say(f"Wrote {case}. Run it with: adr-inverse run {case} --out {folder / 'out'}")
+
+
+@app.command
+def check(case: Path, /) -> None:
+    """Validate all input, and print the sizes and the memory expected."""
+    _say(api.check(case))
+
+
+@app.command
+def simulate(case: Path, /, *, out: Path) -> None:
+    """Make readings and fields from the case's true values."""
+    _say(*_warn(api.simulate(case, out).warnings), f"Wrote {out / 'readings.csv'}")
+
+
+@app.command
+def export(case: Path, /, *, out: Path) -> None:
+    """Write the maps from the sources and the initial state to the readings."""
+    api.export(case, out)
+    _say(f"Wrote {out / 'maps.npz'}")
+
+
+@app.command
+def run(case: Path, /, *, out: Path) -> None:
+    """Infer the sources, and write the tables and the report."""
+    results = api.run(case, out)
+    rows = [(f"total of {row['source']} ({row['method']})", row) for row in results.totals.to_dict("records")]
+    rows += [(row["key"], row) for row in results.parameters.to_dict("records")]
+    answers = [
+        f"{name}: {row['mean']:.5g} (95%: {row['lower']:.5g} to {row['upper']:.5g})" for name, row in rows
+    ]
+    _say(*_warn(results.warnings), *answers, f"Open {out / 'report.html'}")
+
+
+@app.command
+def design(case: Path, /, *, out: Path) -> None:
+    """Choose sensor sites among candidates."""
+    layout = api.place_sensors(case, out)
+    _say(*_warn(layout.warnings), layout.sensors.to_string(index=False), f"Open {out / 'report.html'}")
+
+
+@app.command
+def study(*, out: Path) -> None:
+    """Run the paper's study and draw its figures."""
+    _say(api.study(out).signals.to_string(index=False), f"Open {out / 'index.html'}")
+
+
+def _fail(message: object, status: int) -> NoReturn:
+    if Team().rank == 0:
+        print(f"error: {message}", file=sys.stderr, flush=True)
+    sys.exit(status)
+
+
+def main() -> None:
+    verbose = "--verbose" in sys.argv[1:]
+    if Team().rank == 0:
+        log.addHandler(logging.StreamHandler())
+        log.setLevel(logging.DEBUG if verbose else logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        command, bound, _ = app.parse_args(
+            [word for word in sys.argv[1:] if word != "--verbose"], print_error=False, exit_on_error=False
+        )
+        command(*bound.args, **bound.kwargs)
+    except (InputError, CycloptsError) as error:
+        _fail(error, 2)
+    except KeyboardInterrupt:
+        _fail("interrupted. Earlier results are untouched.", 1)
+    except MemoryError:
+        _fail("out of memory. Use a coarser mesh, fewer steps or fewer readings.", 1)
+    except Exception as error:
+        log.debug("Traceback", exc_info=True)
+        _fail(
+            error if isinstance(error, SolverError | OSError) else f"{error!r}. Add --verbose to see where.",
+            1,
+        )

@@ -1,0 +1,92 @@
+"""The site and its fields, for the report and for ParaView."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from ..arrays import Array, Factored
+from ..bayes import Gaussian
+from ..case.inputs import AXES
+from ..maps import unpack
+from ..progress import stage
+from ..results import Fields, Results, Scene
+from .model import Model
+
+MOST_MARKERS = 200
+
+
+def scene_of(model: Model) -> Scene:
+    site, mesh, sources = model.site, model.site.mesh, {}
+    for name, source in model.case.sources.items():
+        if source.centre:
+            sources[name] = np.array([source.centre], dtype=float)
+        elif source.boundary or source.region:
+            points = (
+                mesh.points[np.unique(mesh.boundaries[source.boundary])]
+                if source.boundary
+                else mesh.centroids[mesh.regions[source.region or ""]]
+            )
+            sources[name] = mesh.origin + points[:: 1 + len(points) // MOST_MARKERS]
+    return Scene(mesh, model.flow_fields["velocity"], site.sites.take(np.arange(site.placed)), sources)
+
+
+def combine(blocks: list[Factored], times: int, weights: Array, vertices: int) -> Array:
+    """The root sum of squares, or for one column the value, of the fields that `weights`, (columns, k), mix."""
+    result = np.zeros((times, vertices))
+    for snapshot in range(times):
+        parts = [(block, block.rows // len(weights) == snapshot) for block in blocks]
+        parts = [(block, rows) for block, rows in parts if rows.any()]
+        if not parts:
+            continue
+        mixed = np.hstack(
+            [weights[block.rows[rows] % len(weights)].T @ block.coefficients[rows] for block, rows in parts]
+        )
+        mixed = np.linalg.qr(mixed, mode="r") if len(mixed) > mixed.shape[1] else mixed
+        pieces = np.split(mixed, np.cumsum([len(block.basis) for block, _ in parts])[:-1], axis=1)
+        for start in range(0, vertices, 50_000):
+            values = sum(
+                piece @ block.basis[:, start : start + 50_000]
+                for piece, (block, _) in zip(pieces, parts, strict=True)
+            )
+            result[snapshot, start : start + 50_000] = (
+                np.linalg.norm(values, axis=0) if weights.shape[1] > 1 else values[0]
+            )
+    return result
+
+
+def source_fields(model: Model, histories: Array, known: float) -> Array:
+    """The fields of the `histories`, (nodes, k), plus `known` times that of the known inputs."""
+    stored = model.sources(with_fields=True)
+    weights = np.pad(
+        histories, ((0, stored["readings"].shape[1] - len(histories)), (0, 0)), constant_values=known
+    )
+    return combine(unpack("fields", stored), len(model.snapshots), weights, len(model.site.mesh.points))
+
+
+def plume_fields(model: Model, histories: Gaussian) -> Fields:
+    """What the unknown sources add to the concentration, with its sd."""
+    changing = {}
+    if histories.size:
+        changing = {
+            "plume": source_fields(model, histories.mean[:, None], 0),
+            "plume_sd": source_fields(model, histories.factor, 0),
+        }
+    return Fields(model.snapshots if changing else model.snapshots[:1], changing, model.flow_fields)
+
+
+def with_initial_state(results: Results, model: Model, belief: Gaussian, scale: float) -> Results:
+    """`belief` is the posterior of the state's level, followed by its fluctuation's coefficients."""
+    from ..assembly.initial_state import posterior_field
+
+    problem, seen = model.problem, model.seen_field[0]
+    with stage("Computing the initial state's posterior"):
+        block = posterior_field(problem.prior, seen, belief, scale, model.case.inference.seed)
+    points = problem.space.points[: problem.space.size].T
+    values = model.team.share(problem.space.gather(np.vstack([points, block])))
+    columns = [*AXES[: len(points)], "mean", "sd", "prior_sd"]
+    return replace(
+        results,
+        initial=pd.DataFrame(dict(zip(columns, values, strict=False))),
+        initial_samples=values[len(columns) :],
+    )

@@ -1,0 +1,62 @@
+"""Make readings and fields from a case's true values."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..case import Case
+from ..maps import unpack
+from ..parallel import Team
+from ..results import Fields, Simulation
+from ..site import Site, prepare
+from .fields import combine, scene_of, source_fields
+from .model import Model
+from .observations import observe, stencil_weights
+from .output import Folder, Output
+
+
+def simulate(case: Case | str | os.PathLike[str], out: Folder = None, *, comm: Any = None) -> Simulation:
+    """Solve forward from the `truth` values. Noise is added only if the case states its size."""
+    team = Team(comm)
+    with team.guard():
+        site = prepare(case, "simulate", team)
+        output = Output(out, ("readings.csv", "stencil.csv", "fields"), site.files, team)
+        simulation = simulate_site(site, team)
+
+        def write(folder: Any) -> None:
+            from ..report.files import write_simulation
+
+            write_simulation(simulation, folder)
+
+        output.write(write)
+        return simulation
+
+
+def simulate_site(site: Site, team: Team) -> Simulation:
+    # As known inputs, the true histories take one column each and not one per time node.
+    known = {f"sources.{name}.known": site.tables[f"sources.{name}.truth"] for name in site.unknown_sources}
+    site = replace(site, case=site.case.true().replace(known), tables=site.tables | known)
+    model, vertices = Model(site, team), len(site.mesh.points)
+    maps, state = model.maps(with_fields=True, with_error=False), model.true_error(model.snapshots)
+    values = observe(site, maps, state["readings"]).values
+    readings, stencil = pd.DataFrame({"sensor": maps.sensor, "time": maps.time, "value": values}), None
+    if site.rows.window.any():
+        readings["window"] = maps.window if np.any(site.rows.window != site.case.sensors.window) else np.nan
+        readings = readings.dropna(axis="columns")
+    if site.stencil:
+        weights, centres = stencil_weights(model)
+        stencil = readings.iloc[centres].assign(value=weights @ values).reset_index(drop=True)
+    scene = team.share(scene_of(model))
+
+    def fields() -> Fields:
+        initial = combine(unpack("fields", state), len(model.snapshots), np.ones((1, 1)), vertices)
+        return Fields(
+            model.snapshots,
+            {"concentration": source_fields(model, np.zeros((0, 1)), 1) + initial},
+            model.flow_fields,
+        )
+
+    return Simulation(readings, scene, team.first(fields), list(site.warnings), stencil)

@@ -1,0 +1,32 @@
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from adr_inverse.parallel import Team
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+# One cache for all tests, apart from the user's. Compiled forms stay in it between runs.
+os.environ.setdefault(
+    "ADR_INVERSE_CACHE", str(Path(tempfile.gettempdir()) / f"adr-inverse-tests-{os.getuid()}")
+)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A temporary folder that all ranks share."""
+    return Team().share(tmp_path)
+
+
+def pytest_runtest_logreport(report):
+    """A failure on one rank would leave the others waiting for ever."""
+    team = Team()
+    if report.failed and team.size > 1:
+        print(f"\nrank {team.rank}: {report.nodeid}\n{report.longreprtext}", file=sys.__stderr__, flush=True)
+        time.sleep(0.2)
+        team.comm.Abort(1)
