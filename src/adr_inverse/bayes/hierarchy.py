@@ -7,89 +7,18 @@ Gaussian, so the linear unknowns integrate out exactly and leave a density of a 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
 
 import numpy as np
 import scipy.linalg
-import scipy.sparse as sparse
 
 from ..arrays import Array, truncated_svd
 from .gaussian import Gaussian, absorb, compress
 from .noise import Noise
 from .posteriors import Problem
 from .priors import matern
+from .terms import Burst, Discrepancy, Readings, Size, Term, Uniform, Unknown
 
 RANK_TOLERANCE = 1e-9
-
-
-@dataclass(frozen=True)
-class Unknown:
-    """A positive number with a log-normal prior: floor ⊕ median · factor^score."""
-
-    key: str
-    median: float
-    factor: float
-    floor: float = 0.0
-
-    def at(self, score: float) -> float:
-        return float(np.hypot(self.floor, self.median * self.factor**score))
-
-
-type Size = float | Unknown
-
-
-@dataclass(frozen=True)
-class Term:
-    """Some `columns` of the design, with a Gaussian prior on their coefficients.
-
-    With `nodes` the prior is a Matérn process on them, and otherwise independent. A `mean` of None is an
-    unknown constant of the same scale.
-    """
-
-    name: str
-    columns: slice
-    scale: Size
-    mean: float | None = 0.0
-    length: Size = 1.0
-    nodes: tuple[float, ...] | None = None
-
-    @property
-    def size(self) -> int:
-        return self.columns.stop - self.columns.start
-
-
-@dataclass(frozen=True)
-class Discrepancy:
-    """An Ornstein–Uhlenbeck process for each sensor, whose sd is `ratio` times the typical noise."""
-
-    ratio: Unknown
-    length: Unknown
-
-
-@dataclass(frozen=True)
-class Readings:
-    """Values in order of sensor and time. Their noise has the sparse covariance `shape` times `scale`²."""
-
-    value: Array
-    sensor: Array
-    time: Array
-    shape: Any
-    scale: Size = 1.0
-
-    @cached_property
-    def typical_sd(self) -> float:
-        return float(np.sqrt(np.median(self.shape.diagonal())))
-
-    def noise(self, ratio: float, length: float) -> Noise:
-        """With a discrepancy, its innovations are independent, which keeps the covariance banded."""
-        if not ratio:
-            return Noise.correlated(self.shape)
-        gaps = np.where(self.sensor[1:] == self.sensor[:-1], np.diff(self.time), np.inf) / length
-        mixing = sparse.diags_array(
-            [-np.exp(-np.minimum(gaps, 200)), np.ones(len(self.time))], offsets=[-1, 0], format="csr"
-        )
-        innovations = sparse.diags_array((ratio * self.typical_sd) ** 2 * np.r_[1, -np.expm1(-2 * gaps)])
-        return Noise.correlated(mixing @ self.shape @ mixing.T + innovations, mixing)
 
 
 type Design = Callable[[tuple[float, ...]], Array | None]
@@ -117,10 +46,14 @@ class Hierarchy:
     physical: int = 0
 
     @cached_property
-    def unknowns(self) -> list[Unknown]:
-        sizes = [self.readings.scale, *(size for term in self.terms for size in (term.scale, term.length))]
-        sizes += vars(self.discrepancy).values() if self.discrepancy else ()
-        return [size for size in sizes if isinstance(size, Unknown)]
+    def unknowns(self) -> list[Unknown | Uniform]:
+        sizes = [self.readings.scale, *(size for term in self.terms for size in term.sizes)]
+        sizes += (self.discrepancy.ratio, self.discrepancy.length) if self.discrepancy else ()
+        return [size for size in sizes if isinstance(size, Unknown | Uniform)]
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {unknown.key: self.physical + at for at, unknown in enumerate(self.unknowns)}
 
     @property
     def terms(self) -> tuple[Term, ...]:
@@ -138,20 +71,15 @@ class Hierarchy:
 
     def slice_of(self, term: Term) -> slice:
         """Where a term's coefficients lie among those of all terms."""
-        start = sum(other.size for other in self.terms[: self.terms.index(term)])
+        start = sum(other.size for other in self.terms if other.columns.start < term.columns.start)
         return slice(start, start + term.size)
 
     def value(self, size: Size, scores: Array) -> float:
-        return (
-            size.at(scores[self.physical + self.unknowns.index(size)]) if isinstance(size, Unknown) else size
-        )
+        return size.at(scores[self._places[size.key]]) if isinstance(size, Unknown | Uniform) else size
 
-    def carry(self, other: "Hierarchy", scores: Array) -> Array:
-        """The scores of an `other` hierarchy, for this one. New unknowns start at their medians."""
-        known = {
-            unknown.key: score
-            for unknown, score in zip(other.unknowns, scores[other.physical :], strict=True)
-        }
+    def carry(self, other: "Hierarchy", scores: Array, fresh: dict[str, float] | None = None) -> Array:
+        """The scores of an `other` hierarchy, for this one. New unknowns start at `fresh`, or at their medians."""
+        known = {key: scores[at] for key, at in other._places.items()} | (fresh or {})
         physical = scores[: self.physical] if other.physical else np.zeros(self.physical)
         return np.r_[physical, [known.get(unknown.key, 0.0) for unknown in self.unknowns]]
 
@@ -178,7 +106,9 @@ class Hierarchy:
 
     @cached_property
     def _noise(self) -> Callable[[float, float], Noise]:
-        return lru_cache(maxsize=4)(self.readings.noise)
+        return lru_cache(maxsize=4)(
+            lambda ratio, length: self.readings.noise(ratio, length, self.discrepancy)
+        )
 
     def _rows(self, matrix: Array) -> Array:
         count = len(self.readings.value)
@@ -214,7 +144,12 @@ class Hierarchy:
     def _prior(self, term: Term, scores: Array) -> Gaussian:
         assert term.nodes is not None
         unit = _unit_factor(term.nodes, self.value(term.length, scores), term.mean is None)
-        return Gaussian(np.full(term.size, term.mean or 0.0), self.value(term.scale, scores) * unit)
+        scale = np.full(term.size, self.value(term.scale, scores))
+        if term.burst:
+            scale *= Burst.envelope(
+                np.array(term.nodes), *(self.value(size, scores) for size in vars(term.burst).values())
+            )
+        return Gaussian(np.full(term.size, term.mean or 0.0), scale[:, None] * unit)
 
     def log_evidence(self, scores: Array) -> float:
         """log p(readings | scores), with every linear unknown integrated out."""

@@ -4,15 +4,22 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.special import ndtri
 
 from ..arrays import Array, groups
 from .gaussian import Posterior
-from .hierarchy import Discrepancy, Hierarchy, Unknown
+from .hierarchy import Hierarchy
 from .posteriors import joint
 from .sampling import climb
+from .terms import Burst, Discrepancy, Size, Term, Uniform, Unknown
+from .truncated import approximate_nonnegative
 
 # A term that is there by chance in about one case in a thousand.
 DECISIVE_LOG_ODDS = 4.0
+BURST_LOG_ODDS = 3.0
+FEWEST_READINGS = 5
+MOST_NOISE_REFITS = 4
+QUIET = 0.1
 SIGNIFICANT = 3.3
 SUSPICIOUS = 2.0
 CHEAP_WORK = 2e8
@@ -33,10 +40,11 @@ def coefficients(hierarchy: Hierarchy, scores: Array) -> Posterior:
 
 @dataclass(frozen=True)
 class Fit:
-    """A hierarchy at the peak of its density."""
+    """A hierarchy at the peak of its density. Coefficients marked `nonnegative` are so in `posterior`."""
 
     hierarchy: Hierarchy
     scores: Array
+    nonnegative: Array | None = None
 
     @classmethod
     def of(cls, hierarchy: Hierarchy, starts: list[Array] | None = None) -> "Fit":
@@ -70,7 +78,11 @@ class Fit:
 
     @cached_property
     def posterior(self) -> Posterior:
-        return coefficients(self.hierarchy, self.scores)
+        free = coefficients(self.hierarchy, self.scores)
+        if self.nonnegative is None:
+            return free
+        bound = approximate_nonnegative(free, self.nonnegative)[0]
+        return Posterior(bound.mean, bound.factor, free.log_evidence)
 
     @cached_property
     def fitted(self) -> Array:
@@ -111,23 +123,124 @@ def without_idle_term(fit: Fit, name: str) -> Fit:
 
 
 def with_discrepancy_if_needed(fit: Fit) -> Fit:
-    if not fit.suspicious:
-        return fit
     readings = fit.hierarchy.readings
+    if fit.hierarchy.discrepancy or len(readings.value) < FEWEST_READINGS or not fit.suspicious:
+        return fit
     gaps = np.diff(readings.time)[np.diff(readings.sensor) == 0]
-    span, gap = (
-        float(np.ptp(readings.time)) or 1.0,
-        float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1.0,
-    )
+    span = float(np.ptp(readings.time)) or 1.0
+    gap = float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1.0
     excess = max(float(np.sqrt(np.mean(fit.white_residuals**2))), 1.0)
-    term = Discrepancy(
+    sizes = (
         Unknown("discrepancy.ratio", excess, 10.0),
         Unknown("discrepancy.length", float(np.sqrt(gap * span)), 5.0),
     )
-    hierarchy = replace(fit.hierarchy, discrepancy=term)
-    wider = Fit.of(
-        hierarchy,
-        [hierarchy.carry(fit.hierarchy, fit.scores)]
-        + [np.zeros(hierarchy.dimension)] * (hierarchy.work < CHEAP_WORK),
+    hierarchy = replace(fit.hierarchy, discrepancy=Discrepancy(*sizes))
+    starts = [hierarchy.carry(fit.hierarchy, fit.scores)] + [np.zeros(hierarchy.dimension)] * (
+        hierarchy.work < CHEAP_WORK
     )
-    return wider if wider.height > fit.height + DECISIVE_LOG_ODDS else fit
+    rough = Fit.of(hierarchy, starts)
+    if rough.height < fit.height + DECISIVE_LOG_ODDS / 2:
+        return fit
+    hierarchy = replace(hierarchy, discrepancy=Discrepancy(*sizes, smooth=True))
+    best = max(
+        rough, Fit.of(hierarchy, [rough.scores, starts[0]][: len(starts)]), key=lambda each: each.height
+    )
+    if best.height < fit.height + DECISIVE_LOG_ODDS:
+        return fit
+    assert best.hierarchy.discrepancy is not None
+    uneven = best.refit(
+        replace(hierarchy, discrepancy=replace(best.hierarchy.discrepancy, profile=_activity(best)))
+    )
+    return uneven if uneven.height > best.height else best
+
+
+def _activity(fit: Fit) -> Array:
+    """How much the fitted curves change near each reading, up to one. Errors of transport show where they do."""
+    readings, spread = fit.hierarchy.readings, np.zeros(len(fit.fitted))
+    for rows in groups(readings.sensor).values():
+        times, values = readings.time[rows], fit.fitted[rows]
+        around = [
+            np.interp(times + shift * np.ptp(times) / 10, times, values) for shift in np.linspace(-1, 1, 9)
+        ]
+        spread[rows] = np.std(around, axis=0)
+    return np.hypot(QUIET, spread / (spread.max() or 1))
+
+
+def with_bursts_if_needed(fit: Fit) -> Fit:
+    """One scale for a whole run is far too wide away from a short release, and too narrow at it."""
+    for index, term in enumerate(fit.hierarchy.wanted):
+        if isinstance(term.scale, Unknown) and term.size >= FEWEST_READINGS:
+            burst, fresh = _burst_about(fit, term)
+            wanted = (
+                *fit.hierarchy.wanted[:index],
+                replace(term, burst=burst),
+                *fit.hierarchy.wanted[index + 1 :],
+            )
+            hierarchy = replace(fit.hierarchy, wanted=wanted)
+            other = Fit.of(hierarchy, [hierarchy.carry(fit.hierarchy, fit.scores, fresh)])
+            fit = other if other.height > fit.height + BURST_LOG_ODDS else fit
+    return fit
+
+
+def _burst_about(fit: Fit, term: Term) -> tuple[Burst, dict[str, float]]:
+    """A burst's priors, and scores that start it where the fitted history is large."""
+    nodes, key = np.array(term.nodes), f"sources.{term.name}.burst"
+    span = float(np.ptp(nodes))
+    burst = Burst(
+        Uniform(f"{key}.time", nodes[0] - span / 10, nodes[-1] + span / 10),
+        Unknown(f"{key}.width", span / 8, 3.0, span / len(nodes)),
+        Unknown(f"{key}.rest", 0.02, 8.0),
+    )
+    energy = np.cumsum((fit.posterior.mean[fit.hierarchy.slice_of(term)] - (term.mean or 0)) ** 2) + 1e-300
+    first, last = nodes[np.searchsorted(energy / energy[-1], [0.05, 0.95])]
+    time = ndtri(((first + last) / 2 - burst.time.lower) / (burst.time.upper - burst.time.lower))
+    width = np.log(max(0.6 * (last - first), burst.width.floor) / burst.width.median) / np.log(
+        burst.width.factor
+    )
+    return burst, {burst.time.key: float(time), burst.width.key: float(width)}
+
+
+def under_constraint(fit: Fit, nonnegative: Array, discrepancy: bool) -> Fit:
+    """The fit with some coefficients held non-negative.
+
+    Free coefficients can hide a model's error in swings below zero, and the noise then seems too small. If the
+    constraint spoils the fit, the noise and discrepancy are taken from the constrained residuals instead.
+    """
+    bound = replace(fit, nonnegative=nonnegative)
+    for _ in range(MOST_NOISE_REFITS):
+        spoilt = bound.white_residuals @ bound.white_residuals - fit.white_residuals @ fit.white_residuals
+        if spoilt < max(50, nonnegative.sum() / 2):
+            break
+        readings, offset = (
+            bound.hierarchy.readings,
+            np.column_stack([np.ones(len(bound.fitted)), bound.fitted]),
+        )
+        alone = Fit.of(
+            Hierarchy(
+                replace(readings, scale=_loose(readings.scale)),
+                lambda _, m=offset: m,
+                (),
+                (Term("none", slice(0, 1), 0.0),),
+            )
+        )  # type: ignore[misc]
+        alone = with_discrepancy_if_needed(alone) if discrepancy else alone
+        found = alone.hierarchy.discrepancy
+        found = found and replace(found, ratio=_held(alone, found.ratio), length=_held(alone, found.length))
+        scale = (
+            _held(alone, alone.hierarchy.readings.scale)
+            if isinstance(readings.scale, Unknown)
+            else readings.scale
+        )
+        hierarchy = replace(fit.hierarchy, readings=replace(readings, scale=scale), discrepancy=found)
+        fit = Fit.of(hierarchy, [hierarchy.carry(fit.hierarchy, fit.scores), np.zeros(hierarchy.dimension)])
+        bound = replace(fit, nonnegative=nonnegative)
+    return bound
+
+
+def _loose(size: Size) -> Size:
+    return replace(size, factor=10.0) if isinstance(size, Unknown) else size
+
+
+def _held(fit: Fit, size: Size) -> Unknown:
+    assert isinstance(size, Unknown)
+    return Unknown(size.key, fit.hierarchy.value(size, fit.scores), 1.02)

@@ -84,8 +84,7 @@ def assess(inference: Inference, finer: Array | None, more_notes: Sequence[str] 
     )
     count, size = len(inference.observations.values), maps.source_map.shape[1]
     sources, totals, methods = summaries.history_tables(site, inference.answers)
-    draws = summaries.parameter_draws(site, first.exploration)
-    parameters = summaries.parameter_table(draws)
+    draws, parameters = summaries.parameter_tables(site, first.exploration, rng)
     warnings, figures = summaries.convergence_findings(
         first, parameters, summaries.totals_matrix(maps.nodes, len(maps.sources))
     )
@@ -115,6 +114,8 @@ def assess(inference: Inference, finer: Array | None, more_notes: Sequence[str] 
             change, table["sd"].to_numpy()
         )
         warnings, notes = warnings + more, notes + said
+    for name, history in sources[sources["method"] == next(iter(inference.answers))].groupby("source"):
+        warnings += diagnostics.negative_swings(history, str(name), site.clock)
     unconstrained = {term.name: diagnostics.unconstrained_periods(fit, term) for term in fit.hierarchy.wanted}
     for name, periods in unconstrained.items():
         if periods:

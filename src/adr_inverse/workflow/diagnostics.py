@@ -7,8 +7,8 @@ import pandas as pd
 from scipy.special import ndtri
 
 from ..arrays import Array, groups, trapezoid_weights
-from ..bayes.hierarchy import Term
 from ..bayes.selection import Fit
+from ..bayes.terms import Term
 from ..case.clock import Clock
 from .inference import Exploration
 
@@ -21,7 +21,7 @@ DECISIVE_BACKGROUND = 10.0  # log odds
 
 def when(clock: Clock, *times: float) -> str:
     return " to ".join(
-        str(clock.dates(np.array([time]))[0].round("s")) if clock.epoch else f"{time:.4g}" for time in times
+        str(clock.dates(np.array([time]))[0].round("s")) if clock.epoch else f"{time:.6g}" for time in times
     )
 
 
@@ -69,7 +69,7 @@ def residual_findings(
 ) -> tuple[list[str], list[str]]:
     fit, residuals = exploration.fit, table["residual"].to_numpy()
     correlation = np.average(sensors["correlation"].fillna(0), weights=sensors["readings"])
-    size = f"The residuals are {np.sqrt(np.mean(residuals**2)):.2g} times the noise, and neighbouring ones have a correlation of {correlation:.2f}."
+    size = f"The residuals are {np.sqrt(np.mean(residuals**2)):,.2f} times the noise, and neighbouring ones have a correlation of {correlation:.2f}."
     warnings, notes = [], [size]
     if fit.hierarchy.discrepancy:
         warnings.append(
@@ -187,3 +187,14 @@ def discretisation_findings(error: Array | None, sd: Array) -> tuple[list[str], 
         if ratio > 1
         else ([], [text], ratio)
     )
+
+
+def negative_swings(history: pd.DataFrame, name: str, clock: Clock) -> list[str]:
+    """A history that is mostly a release, yet surely negative for a while, is probably absorbing model error."""
+    negative = history[history["upper"] < 0]
+    if negative.empty or history["mean"].sum() <= 0 or negative["mean"].min() > -0.2 * history["mean"].max():
+        return []
+    return [
+        f"The history of '{name}' swings below zero near {when(clock, negative['time'][negative['mean'].idxmin()])}. If it cannot be "
+        "negative, the model is wrong there and so is the history's shape: set nonnegative = true."
+    ]

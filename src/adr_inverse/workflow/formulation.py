@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, groups
-from ..bayes.hierarchy import Hierarchy, Readings, Term, Unknown
+from ..bayes.hierarchy import Hierarchy
+from ..bayes.terms import Readings, Term, Unknown
 from ..case import Case
 from ..case.sections import SourcePrior
 from ..maps import Maps

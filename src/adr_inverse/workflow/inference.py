@@ -1,6 +1,5 @@
 """Fit a hierarchy and form each method's posterior."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,7 +10,15 @@ from ..arrays import Array
 from ..bayes.hierarchy import Hierarchy
 from ..bayes.mixture import Mixture
 from ..bayes.sampling import Draws, laplace, weigh
-from ..bayes.selection import Fit, coefficients, with_discrepancy_if_needed, without_idle_term
+from ..bayes.selection import (
+    DECISIVE_LOG_ODDS,
+    Fit,
+    coefficients,
+    under_constraint,
+    with_bursts_if_needed,
+    with_discrepancy_if_needed,
+    without_idle_term,
+)
 from ..bayes.tiling import Tiling
 from ..bayes.truncated import sample_nonnegative
 from ..case import Case
@@ -32,22 +39,41 @@ class Exploration:
     draws: Draws
     tiling: Tiling | None = None
     diagnostics: dict[str, Any] = field(default_factory=dict)
+    hidden: Array | None = None
+    """An sd for each physical score, for model error that the readings cannot show."""
 
 
-type Explorer = Callable[[Hierarchy, bool, np.random.Generator], Exploration]
-"""From a hierarchy with a fixed design, and whether a discrepancy may be added."""
+@dataclass(frozen=True)
+class Rules:
+    """Whether a discrepancy may be added, and the sources that cannot be negative."""
+
+    discrepancy: bool
+    nonnegative: tuple[str, ...] = ()
+
+    def mask(self, hierarchy: Hierarchy) -> Array | None:
+        if not self.nonnegative:
+            return None
+        return np.concatenate(
+            [np.full(t.size, t.nodes is not None and t.name in self.nonnegative) for t in hierarchy.terms]
+        )
 
 
-def choose_terms(fit: Fit, discrepancy: bool) -> tuple[Fit, Fit]:
+def choose_terms(fit: Fit, rules: Rules) -> tuple[Fit, Fit]:
     """The fit with the optional terms that the readings ask for, and the one without a discrepancy."""
-    wider = with_discrepancy_if_needed(fit) if discrepancy else fit
+    chosen = with_discrepancy_if_needed(fit) if rules.discrepancy else fit
     if any(term.name == "level" and term.scale for term in fit.hierarchy.nuisance):
-        return without_idle_term(wider, "level"), fit
-    return wider, fit
+        chosen = without_idle_term(chosen, "level")
+    chosen = with_bursts_if_needed(chosen)
+    if chosen.hierarchy.discrepancy and any(term.burst for term in chosen.hierarchy.wanted):
+        # The misfit may have been a sharp release that one scale could not follow.
+        plain = chosen.refit(replace(chosen.hierarchy, discrepancy=None))
+        chosen = chosen if chosen.height > plain.height + DECISIVE_LOG_ODDS else plain
+    mask = rules.mask(chosen.hierarchy)
+    return chosen if mask is None else under_constraint(chosen, mask, rules.discrepancy), fit
 
 
-def explore_scales(hierarchy: Hierarchy, discrepancy: bool, rng: np.random.Generator) -> Exploration:
-    fit, plain = choose_terms(Fit.of(hierarchy), discrepancy)
+def explore_scales(hierarchy: Hierarchy, rules: Rules, rng: np.random.Generator) -> Exploration:
+    fit, plain = choose_terms(Fit.of(hierarchy), rules)
     if not fit.hierarchy.dimension:
         return Exploration(
             fit, plain, Draws(np.zeros((1, 0)), np.ones(1), log_evidence=fit.posterior.log_evidence)
@@ -78,10 +104,8 @@ class Answer:
 def answer(case: Case, exploration: Exploration, method: str, rng: np.random.Generator) -> Answer:
     fit = exploration.fit
     hierarchy, size = fit.hierarchy, len(fit.hierarchy.columns)
-    constrained = [
-        term for term in hierarchy.wanted if term.name in case.sources and case.sources[term.name].nonnegative
-    ]
-    most = (200 if hierarchy.physical else 64, 24 if hierarchy.physical else 8)[bool(constrained)]
+    mask = fit.nonnegative
+    most = (200 if hierarchy.physical else 64) if mask is None else (24 if hierarchy.physical else 8)
     count = int(np.clip(PART_WORK / (8 * size**3 + 1), 8, most)) if hierarchy.dimension else 1
     scores = exploration.draws.resample(rng, count)
     projection = (
@@ -97,14 +121,11 @@ def answer(case: Case, exploration: Exploration, method: str, rng: np.random.Gen
             )
         if method == "enhanced":
             return bayes.enhanced(hierarchy.problem(scores))
-        return coefficients(hierarchy, scores) if hierarchy.dimension else fit.posterior
+        return coefficients(hierarchy, scores) if hierarchy.dimension or mask is not None else fit.posterior
 
     parts = [part(row) for row in scores]
-    if not constrained:
+    if mask is None:
         return Answer(exploration, scores, Mixture(parts), projection)
-    mask = np.zeros(parts[0].size, dtype=bool)
-    for term in constrained:
-        mask[hierarchy.slice_of(term)] = True
     draws = max(case.inference.samples * 5 // (2 * count), 40)
-    samples = np.array([sample_nonnegative(each, mask, rng, 4, draws) for each in parts])
+    samples = np.array([sample_nonnegative(each, mask[: each.size], rng, 4, draws) for each in parts])
     return Answer(exploration, scores, Mixture(parts, samples), projection)

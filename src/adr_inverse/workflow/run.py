@@ -19,7 +19,7 @@ from ..site import Site, prepare
 from .assessment import Inference, assess
 from .fields import plume_fields, scene_of, with_initial_state
 from .formulation import ERROR_TOLERANCE, Columns, formulate, leading_error
-from .inference import WITHOUT_ERROR, Exploration, answer, explore_scales, for_method
+from .inference import WITHOUT_ERROR, Answer, Exploration, Rules, answer, explore_scales, for_method
 from .model import Model, error_shape
 from .observations import Observations, observe, stencil_weights
 from .output import RUN_FILES, Folder, Output
@@ -159,7 +159,7 @@ def infer(
         )
 
     if learned:
-        first = explore_scales(formulated(columns), False, rng).fit
+        first = explore_scales(formulated(columns), Rules(False), rng).fit
         histories: Gaussian = first.hierarchy.problem(first.scores).prior
         columns = replace(columns, learned=learned.factor(histories, rng))
     hierarchy, explore = formulated(columns), explore_scales
@@ -167,14 +167,15 @@ def infer(
         assert serial is not None
         explore = Physics(site, columns, maps, correct, serial, solve_maps).explore
     explorations: dict[str, Exploration] = {}
-    answers = {}
+    answers: dict[str, Answer] = {}
+    nonnegative = tuple(name for name, source in case.sources.items() if source.nonnegative and name in maps.sources)
     for method in dict.fromkeys(("marginal", *case.inference.methods)):
         family = method if method in WITHOUT_ERROR else "marginal"
         if family not in explorations:
             variant = for_method(hierarchy, method, observations.true_error)
             explorations[family] = explore(
                 variant,
-                case.inference.discrepancy and family == "marginal",
+                Rules(case.inference.discrepancy and family == "marginal", nonnegative),
                 np.random.default_rng([case.inference.seed, 6]),
             )
         answers[method] = (

@@ -70,23 +70,18 @@ def accuracy(history: pd.DataFrame) -> dict[str, float]:
     }
 
 
-def parameter_draws(site: Site, exploration: Exploration) -> dict[str, Array]:
-    chains = exploration.draws.chains
-    return {
-        key: np.vectorize(prior.at)(chains[..., at])
-        for at, (key, prior) in enumerate(site.case.uncertain().items())
-        if chains is not None
-    }
-
-
-def parameter_table(draws: dict[str, Array]) -> pd.DataFrame:
-    rows = [
-        {"key": key}
-        | _row(Marginals(values.reshape(-1, 1)))
-        | {"r_hat": float(r_hat(values)), "ess": float(effective_size(values))}
-        for key, values in draws.items()
-    ]
-    return pd.DataFrame(rows, columns=["key", *STATISTICS, "r_hat", "ess"])
+def parameter_tables(site: Site, exploration: Exploration, rng: np.random.Generator) -> tuple[dict[str, Array], pd.DataFrame]:
+    """The draws of each uncertain number, and their summary."""
+    draws, rows = {}, []
+    for at, (key, prior) in enumerate(site.case.uncertain().items()):
+        assert exploration.draws.chains is not None
+        chains = exploration.draws.chains[..., at]
+        # Hidden error widens the posterior, but never beyond the prior.
+        extra = 0 if exploration.hidden is None else min(exploration.hidden[at], np.sqrt(max(1 - chains.var(), 0)))
+        draws[key] = np.vectorize(prior.at)(chains + extra * rng.standard_normal(chains.shape))
+        mixing = {"r_hat": float(r_hat(chains)), "ess": float(effective_size(chains))}
+        rows.append({"key": key} | _row(Marginals(draws[key].reshape(-1, 1))) | mixing)
+    return draws, pd.DataFrame(rows, columns=["key", *STATISTICS, "r_hat", "ess"])
 
 
 def _row(marginals: Marginals) -> dict[str, float]:

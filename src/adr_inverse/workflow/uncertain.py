@@ -17,7 +17,7 @@ from ..progress import stage
 from ..site import Site
 from ..site.geometry import holds
 from .formulation import Columns, leading_error
-from .inference import Exploration, choose_terms
+from .inference import Exploration, Rules, choose_terms
 from .model import Model
 
 MOST_DENSITIES = 40_000
@@ -57,6 +57,30 @@ def sought_source(case: Case) -> str | None:
     return name if causal and name in case.sources and case.sources[name].known is None else None
 
 
+def _with_terms(peak: Fit, rules: Rules) -> tuple[Fit, Fit]:
+    """The peak with the optional terms that it asks for, and the fit there without them."""
+    hierarchy, size = peak.hierarchy, peak.hierarchy.physical
+    fixed, plain = choose_terms(Fit(hierarchy.frozen_at(peak.scores), peak.scores[size:]), rules)
+    chosen = replace(fixed.hierarchy, design=hierarchy.design, physical=size)
+    return Fit(chosen, np.r_[peak.scores[:size], fixed.scores]), plain
+
+
+def _hidden_error(peak: Fit, plain: Fit, plain_scores: Array) -> Array:
+    """An sd to add to each physical score, since model error that mimics a change in it leaves no residual.
+
+    Where a misfit shows, a hidden one as large is allowed for. So is the shift that modelling the misfit caused.
+    """
+    hierarchy, size, step = peak.hierarchy, peak.hierarchy.physical, 1e-3
+    readings = hierarchy.readings
+    noise = hierarchy.value(readings.scale, peak.scores) ** 2 * readings.shape.diagonal().sum()
+    misfit = np.sqrt(max(np.sum((readings.value - plain.fitted) ** 2) - noise, 0))
+    base, slopes = hierarchy.matrix(peak.scores), []
+    for move in step * np.eye(size):
+        change = (hierarchy.matrix(peak.scores[:size] + move) - base)[: len(readings.value)] / step
+        slopes.append(np.linalg.norm(change[:, hierarchy.columns] @ peak.posterior.mean + change[:, -1]))
+    return np.hypot(misfit / (np.array(slopes) + 1e-300), peak.scores[:size] - plain_scores)
+
+
 @dataclass(frozen=True)
 class Physics:
     """`nominal` are the working maps at the priors' medians; `correct` adds the learned model error to others."""
@@ -68,14 +92,10 @@ class Physics:
     serial: Model
     solve_maps: Callable[[Sequence[Array]], list[Maps | None]]
 
-    def explore(self, hierarchy: Hierarchy, discrepancy: bool, rng: np.random.Generator) -> Exploration:
+    def explore(self, hierarchy: Hierarchy, rules: Rules, rng: np.random.Generator) -> Exploration:
         hierarchy = replace(hierarchy, physical=len(self.site.case.uncertain()))
         name = sought_source(self.site.case)
-        return (
-            self._locate(name, hierarchy, discrepancy, rng)
-            if name
-            else self._reduce(hierarchy, discrepancy, rng)
-        )
+        return self._locate(name, hierarchy, rules, rng) if name else self._reduce(hierarchy, rules, rng)
 
     def _solver(self, reference: Array | None) -> surrogate.Solve:
         """Designs whose error factors are rotated onto `reference`, which keeps their covariance and makes them
@@ -90,7 +110,7 @@ class Physics:
 
         return lambda points: [maps and design(maps) for maps in self.solve_maps(points)]
 
-    def _reduce(self, hierarchy: Hierarchy, discrepancy: bool, rng: np.random.Generator) -> Exploration:
+    def _reduce(self, hierarchy: Hierarchy, rules: Rules, rng: np.random.Generator) -> Exploration:
         solve, size = self._solver(self.nominal.error_factor), hierarchy.physical
         with stage("Searching for the most probable physical numbers"):
             peak = surrogate.find_peak(
@@ -100,12 +120,9 @@ class Physics:
                 solve = self._solver(
                     peak.hierarchy.matrix(peak.scores)[:, self.columns.places(self.nominal)["fluctuation"]]
                 )
-            fixed, plain = choose_terms(
-                Fit(peak.hierarchy.frozen_at(peak.scores), peak.scores[size:]), discrepancy
-            )
-            peak = surrogate.find_peak(
-                replace(fixed.hierarchy, physical=size), solve, np.r_[peak.scores[:size], fixed.scores]
-            )
+            plain_scores = peak.scores[:size]
+            peak, plain = _with_terms(peak, rules)
+            peak = surrogate.find_peak(peak.hierarchy, solve, peak.scores)
         with stage("Building a reduced model of the transport"):
             reduced = surrogate.build(peak, solve, rng)
         with stage("Sampling the physical numbers"):
@@ -116,12 +133,16 @@ class Physics:
                 self.site.case.inference.samples,
                 MOST_DENSITIES,
             )
+        hidden = _hidden_error(peak, plain, plain_scores) if peak.hierarchy.discrepancy else None
         diagnostics = {"reduced_model_error": reduced.error, "reduced_model_solves": reduced.solves}
-        return Exploration(Fit(reduced.hierarchy, peak.scores), plain, draws, diagnostics=diagnostics)
+        return Exploration(
+            Fit(reduced.hierarchy, peak.scores, rules.mask(reduced.hierarchy)),
+            plain,
+            draws,
+            diagnostics=diagnostics, hidden=hidden
+        )
 
-    def _locate(
-        self, name: str, hierarchy: Hierarchy, discrepancy: bool, rng: np.random.Generator
-    ) -> Exploration:
+    def _locate(self, name: str, hierarchy: Hierarchy, rules: Rules, rng: np.random.Generator) -> Exploration:
         from ..assembly.receptors import Receptors
 
         site, size, mesh = self.site, hierarchy.physical, self.site.mesh
@@ -169,18 +190,16 @@ class Physics:
                 hierarchy,
                 [np.r_[coarse.centres[at], scales] for at in best if np.isfinite(coarse.values[at])],
             )
-            fixed, plain = choose_terms(
-                Fit(hierarchy.frozen_at(peak.scores), peak.scores[size:]), discrepancy
-            )
-            hierarchy = replace(fixed.hierarchy, design=design, physical=size)
-            density = given(hierarchy, fixed.scores)
+            peak, plain = _with_terms(peak, rules)
+            hierarchy, scales = peak.hierarchy, peak.scores[size:]
+            density = given(hierarchy, scales)
             tiling = (Tiling.regular(density, lower, upper) if hierarchy.unknowns else coarse).refined(
                 density
             )
         with stage("Sampling the source's position"):
-            peak = Fit(hierarchy, np.r_[tiling.peak, fixed.scores])
+            peak = Fit(hierarchy, np.r_[tiling.peak, scales], rules.mask(hierarchy))
             proposal = laplace(hierarchy.log_density, peak.scores)
-            points = np.column_stack([tiling.centres, np.tile(fixed.scores, (len(tiling.centres), 1))])
+            points = np.column_stack([tiling.centres, np.tile(scales, (len(tiling.centres), 1))])
             scales_evidence = np.log(proposal.root.diagonal()[size:] * np.sqrt(2 * np.pi)).sum()
             start = Draws(
                 points,
