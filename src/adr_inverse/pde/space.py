@@ -31,6 +31,8 @@ class Grid:
         self.shape = ("interval", "triangle", "tetrahedron")[mesh.dimension - 1]
         element = basix.ufl.element("Lagrange", self.shape, 1, shape=(mesh.dimension,))
         parts = _bisect(mesh.centroids, np.arange(len(mesh.cells)), team.size)
+        if mesh.dimension == 1:  # DOLFINx would take a vertex between two ranks for a boundary
+            parts = [np.arange(0 if rank else len(mesh.cells)) for rank in range(team.size)]
         mine = parts[team.rank]
 
         def stay(*_: Any) -> Any:
