@@ -5,7 +5,6 @@ import functools
 import hashlib
 import os
 import tempfile
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -64,9 +63,11 @@ def load(key: str) -> dict[str, Array] | None:
     path = folder() / f"{key}.npz"
     try:
         with path.open("rb") as file, np.load(file) as stored:
+            if stored.zip.testzip():  # NumPy stops reading, and so checking, where a damaged header says
+                return None
             arrays = dict(stored)
         path.touch()
-    except (OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile):
+    except Exception:  # a damaged archive fails in many ways
         return None
     return arrays
 

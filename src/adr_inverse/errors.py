@@ -1,7 +1,9 @@
 """The failures that users are told about. Each is raised on every rank at once."""
 
 import difflib
+import os
 from collections.abc import Iterable
+from pathlib import Path
 
 
 class InputError(ValueError):
@@ -10,6 +12,14 @@ class InputError(ValueError):
 
 class SolverError(RuntimeError):
     """A computation that did not reach its tolerance, or could not run."""
+
+
+def require_file(path: Path, largest: int, key: str, remedy: str) -> None:
+    """Refuse what is not a plain file of at most `largest` bytes. `key` names it in the case."""
+    if not os.path.isfile(path):
+        raise InputError(f"{path}: no such file. Check {key}.")
+    if path.stat().st_size > largest:
+        raise InputError(f"{path}: this file may hold {largest >> 20:,} MB at most. {remedy}")
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

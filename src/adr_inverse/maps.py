@@ -1,7 +1,6 @@
 """The boundary between the PDE and the inference: plain arrays, and their file format."""
 
 import os
-import zipfile
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,10 +18,10 @@ _PER_READING = ("source_map", "offset", "background", "level", "error_factor")
 class Maps:
     """readings = source_map @ histories + offset + initial_map @ initial state + background · its level.
 
-    `source_map` is (readings, sources × nodes), source by source; `sensor`, `time` and `window` label its rows.
-    `level` holds the readings of an initial state of one, and `error_factor` those of the initial state's
-    prior fluctuation, per unit of its sd; `error_shape` records the prior that this assumed. `initial_map`
-    acts on values at `points`.
+    `source_map` is (readings, sources × nodes), source by source; `sensor`, `time` and `window` label its
+    rows. `level` holds the readings of an initial state of one, and `error_factor` those of the initial
+    state's prior fluctuation, per unit of its sd; `error_shape` records the prior that this assumed.
+    `initial_map` acts on values at `points`.
     """
 
     source_map: Array
@@ -40,6 +39,8 @@ class Maps:
     points: Array | None = None
 
     def __post_init__(self) -> None:
+        if hasattr(self.source_map, "toarray"):
+            object.__setattr__(self, "source_map", self.source_map.toarray())
         count = len(self.source_map)
         try:
             tidy = {
@@ -56,16 +57,17 @@ class Maps:
             for name in ("source_map", "nodes", "level", "error_factor")
             if getattr(self, name) is not None
         }
-        for name, value in {**tidy, "sources": tuple(map(str, self.sources))}.items():
+        for name, value in {**tidy, "sources": tuple(map(str, np.ravel(self.sources)))}.items():
             object.__setattr__(self, name, value)
         if (
             self.source_map.shape != (count, len(self.sources) * len(self.nodes))
+            or len(self.nodes) < 2
             or not (np.diff(self.nodes) > 0).all()
         ):
             raise InputError(
                 "maps: source_map needs one column per source and node, and the nodes must increase."
             )
-        for name in _PER_READING:
+        for name in (*_PER_READING, "time", "window"):
             if (value := getattr(self, name)) is not None and (
                 len(value) != count or not np.isfinite(value).all()
             ):
@@ -115,12 +117,22 @@ class Maps:
         try:
             with open(path, "rb") as file, np.load(file) as stored:
                 arrays = dict(stored)
-        except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
+        except Exception as error:  # a damaged archive fails in many ways
             raise InputError(f"{path}: not readable as saved maps ({error}). Export them again.") from None
+        try:
+            return cls._from_arrays(arrays)
+        except (ValueError, TypeError, KeyError, IndexError) as error:
+            problem = (
+                error if isinstance(error, InputError) else f"has a malformed array ({error}). Correct it."
+            )
+            raise InputError(f"{path}: {problem}") from None
+
+    @classmethod
+    def _from_arrays(cls, arrays: dict[str, Array]) -> "Maps":
         if arrays.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-            raise InputError(f"{path}: was written by a later release. Upgrade adr_inverse.")
+            raise InputError("was written by a later release. Upgrade adr_inverse.")
         if missing := {"source_map", "sensor", "time", "nodes"} - set(arrays):
-            raise InputError(f"{path}: lacks the array {min(missing)}. Export the maps again.")
+            raise InputError(f"lacks the array {min(missing)}. Export the maps again.")
         blocks = unpack("initial_map", arrays)
         if "initial_map" in arrays:
             dense = arrays["initial_map"]
@@ -137,7 +149,8 @@ class Maps:
         known: dict[str, Any] = {
             name: value for name, value in arrays.items() if name in cls.__dataclass_fields__
         }
-        return cls(**known | {"initial_map": blocks, "error_shape": str(arrays.get("error_shape", ""))})
+        known |= {"initial_map": blocks, "error_shape": str(arrays.get("error_shape", ""))}
+        return cls(**known)
 
 
 def pack(name: str, blocks: list[Factored]) -> dict[str, Array]:

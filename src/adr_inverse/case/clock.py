@@ -1,6 +1,7 @@
 """The run's time axis, and times in tables as numbers on it."""
 
 import datetime
+import re
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,8 @@ from .sections import Time, TimeRange
 from .tables import Table
 
 MOST_READINGS = 2_000_000
+_SPREADSHEET_DAY_ZERO = datetime.date(1899, 12, 30).toordinal()
+_DATED = r"\d[:/]\d|\d[.-]\d+[.-]\d|\d\W*[a-zA-Z]{3}.*\d|[a-zA-Z]{3}.*\d,? \d|\dT\d"
 _YEAR_LAST = r"^(\d{1,2})([./-])(\d{1,2})[./-](\d{4}|\d{2})\b,?(.*)$"
 
 
@@ -78,23 +81,40 @@ class Clock:
         """A table's times: numbers, date-times, or a date column beside a time-of-day column."""
         names = [name for name in ("date", "time") if name in table.columns]
         text = table.text(names[-1])
-        if not text.str.contains(r"\d[:/]\d|\d[.-]\d+[.-]\d|[a-zA-Z]{3}.*\d|\dT\d").any():
-            return table.numbers(names[-1])
+        dated = text.str.contains(_DATED)
+        compact = date_format and self.epoch and text.str.fullmatch(r"\d{8,14}").all()  # as 202405170830
+        if not (dated.any() or compact):
+            return self._numbers(table, names)
         if self.epoch is None:
             problem = "is a date or a time of day, but the run is in numbers. Make time.start and time.end date-times."
-            table.require(np.zeros(len(text), dtype=bool), names[-1], problem)
+            table.require(~dated.to_numpy(dtype=bool), names[-1], problem)
         if len(names) == 2 and text.str.fullmatch(r"\d{1,2}:.*").all():
             text = table.text("date").str.removesuffix(" 00:00:00") + " " + text
         table.require(~text.str.match(r"\d{1,2}:").to_numpy(dtype=bool), names[-1], "has no date. Add it.")
         readings = [text] if date_format else _year_first(text)
         options = [self._seconds(table, names[-1], option, date_format) for option in readings]
         best = max(options, key=lambda times: (np.isfinite(times).sum(), self.covers(times).sum()))
-        table.require(np.isfinite(best), names[-1], "is not a date-time. Write it as 2024-05-17 08:30:00.")
+        form = f"readings.date_format says, {date_format}" if date_format else "2024-05-17 08:30:00"
+        table.require(np.isfinite(best), names[-1], f"is not a date-time. Write it as {form}.")
         for other in options:
             if np.isfinite(other).all() and self.covers(other).sum() == self.covers(best).sum():
                 remedy = 'Write the year first, or set readings.date_format, as in "%d/%m/%Y %H:%M".'
                 table.require(other == best, names[0], f"may have the day or the month first. {remedy}")
         return best
+
+    def _numbers(self, table: Table, names: list[str]) -> Array:
+        """Times in numbers. In a run of date-times these are seconds, unless something says otherwise."""
+        column = names[-1]
+        times = table.numbers(column)
+        if self.epoch is None:
+            return times
+        remedy = "Write date-times, as in 2024-05-17 08:30:00, or seconds since time.start."
+        if table.unit(column) not in ("", "s", "sec", "secs", "second", "seconds") or "date" in names:
+            raise InputError(f"{table.origin}: '{table.columns[column]}' is not in seconds. {remedy}")
+        days = (times - (self.epoch.toordinal() - _SPREADSHEET_DAY_ZERO)) * 86400
+        if len(times) and ((days >= -86400) & (days <= self.nodes[-1] + 86400)).all():
+            table.require(np.array([False]), column, f"looks like a spreadsheet's count of days. {remedy}")
+        return times
 
     def _seconds(self, table: Table, column: str, text: "pd.Series[str]", date_format: str | None) -> Array:
         assert self.epoch is not None
@@ -108,7 +128,14 @@ class Clock:
                 "has a UTC offset but time.start has none. Add one to time.start and time.end.",
             )
         with warnings.catch_warnings(action="ignore"):
-            stamps = pd.to_datetime(text, format=date_format or "ISO8601", errors="coerce", utc=True)
+            try:
+                stamps = pd.to_datetime(text, format=date_format or "ISO8601", errors="coerce", utc=True)
+            except (ValueError, re.error) as error:
+                raise InputError(f"{table.origin}: readings.date_format: {error}. Correct it.") from None
+            if (
+                date_format is not None and stamps.isna().all()
+            ):  # it is meant for another of the case's tables
+                stamps = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
             if date_format is None and stamps.isna().any():
                 # Only text that leads with its year, or spells its month, is safe to parse freely.
                 clear = text.where(

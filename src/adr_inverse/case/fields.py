@@ -1,9 +1,11 @@
 """The kinds of value that a case's keys take."""
 
+import contextlib
 import datetime
 import math
 import os
 import re
+import sys
 from typing import Annotated, Any
 
 import numpy as np
@@ -27,8 +29,8 @@ def _no_boolean(value: Any) -> Any:
 
 
 def _as_list(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        value = value.tolist()
+    if isinstance(value, range) or (hasattr(value, "__array__") and np.ndim(value)):
+        value = list(value)
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -114,16 +116,17 @@ PhysicalPoint = Annotated[tuple[Physical, ...], Listed, Field(min_length=1, max_
 
 
 def _as_moment(value: Any) -> float | datetime.datetime:
-    if isinstance(value, str):
-        try:
-            value = float(value)
-        except ValueError:
-            value = datetime.datetime.fromisoformat(value.strip().replace("/", "-"))
+    value = unquoted(value)
+    if isinstance(value, str | np.datetime64):
+        with contextlib.suppress(ValueError):
+            value = datetime.datetime.fromisoformat(str(value).strip().replace("/", "-"))
     if isinstance(value, datetime.datetime):
-        return value
+        # With a fixed offset, differences are elapsed time even across a change of the clocks.
+        offset = value.utcoffset()
+        return value if offset is None else value.replace(tzinfo=datetime.timezone(offset))
     if isinstance(value, datetime.date):
         return datetime.datetime.combine(value, datetime.time())
-    if isinstance(value, bool) or not isinstance(value, int | float | np.number) or not math.isfinite(value):
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) <= sys.float_info.max:
         raise ValueError("expected a finite number, or a date-time such as 2024-05-17T08:30:00")
     return float(value)
 
@@ -136,13 +139,25 @@ def _as_table(value: Any) -> Any:
     return value
 
 
+def unquoted(value: Any) -> Any:
+    """A number that was typed in quotes, or is NumPy's, as a float. Anything else is returned as it is."""
+    if isinstance(value, str | np.number):
+        with contextlib.suppress(ValueError):
+            return float(value)
+    return value
+
+
 def _as_history(value: Any) -> Any:
+    value = unquoted(value)
     if isinstance(value, int | float) and not isinstance(value, bool):
-        if not math.isfinite(value):
+        if not abs(value) <= sys.float_info.max:
             raise ValueError("expected a finite number")
         return float(value)
     if isinstance(value, list | tuple):
-        return np.asarray(value, dtype=float)
+        try:
+            return np.asarray(value, dtype=float)
+        except (TypeError, ValueError, OverflowError):
+            raise ValueError("expected a list of numbers") from None
     return value if callable(value) else _as_table(value)
 
 

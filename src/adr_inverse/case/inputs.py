@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ..arrays import Array
 from ..errors import InputError, suggest
@@ -12,6 +13,7 @@ from .schema import Case
 from .tables import Table, fold, read_table
 
 AXES = "xyz"
+_NUMERIC = r"[<>+\-−]?\s*[.,]?\d[\d.,\s']*(?:[eE][+-]?\d+)?"
 
 
 @dataclass(frozen=True)
@@ -87,9 +89,10 @@ def coordinates(
     """The columns x, y and z, or their namesakes such as vx or x2."""
     names = [f"{prefix}{axis}{suffix}" for axis in AXES]
     for name in names[dimension:]:
-        if name in table.columns and np.nan_to_num(np.ptp(table.numbers(name, optional=True))) > 0:
+        if name in table.columns and pd.Series(table.numbers(name, optional=True)).nunique() > 1:
             raise InputError(
-                f"{table.origin}: the column {name} varies, but the domain is {dimension}D. Remove it, or check [domain]."
+                f"{table.origin}: the column {name} varies, but the domain is {dimension}D. Remove it, "
+                "or check [domain]."
             )
     if missing := [name for name in names[:dimension] if name not in table.columns]:
         raise InputError(
@@ -101,6 +104,8 @@ def coordinates(
 def read_sites(source: Any, key: str, dimension: int) -> tuple[Sites, Table]:
     """A table of sensors, candidates or places to predict at. From Python, an array of points will do."""
     if isinstance(source, np.ndarray):
+        if source.ndim not in (1, 2) or not source.size or source.size > 3 * len(source):
+            raise InputError(f"{key}: an array of points needs the shape (points, {dimension}). Reshape it.")
         points = source.reshape(len(source), -1)
         source = {
             "sensor": [f"s{index + 1}" for index in range(len(points))],
@@ -125,12 +130,20 @@ def read_readings(case: Case, names: Array, clock: Clock) -> Measured:
     """Readings in long form (sensor, time, value) or wide form (time and a column per sensor)."""
     table = read_table(case.resolve(case.readings.path), "readings.path", ["time"])
     index = {fold(name): position for position, name in enumerate(names)}
+    ignored = {fold(name) for name in case.readings.ignore}
     if "value" in table.columns and ("sensor" in table.columns or len(names) == 1):
         columns = [table.columns["value"]]
     else:
         own = {table.columns.get(name) for name in ("time", "date", "sd", "window")}
-        columns = [name for name in table.cells.columns if fold(name) in index or name not in own]
-        columns = [name for name in columns if name != table.columns.get("time")]
+        # A column without a single number, such as remarks, cannot be a misspelt sensor's.
+        columns = [
+            name
+            for name in table.cells.columns
+            if fold(name) in index or (name not in own and table.cells[name].str.fullmatch(_NUMERIC).any())
+        ]
+        columns = [
+            name for name in columns if name != table.columns.get("time") and fold(name) not in ignored
+        ]
     if not columns or (
         "sensor" in table.columns
         and "value" not in table.columns
@@ -139,6 +152,8 @@ def read_readings(case: Case, names: Array, clock: Clock) -> Measured:
         raise InputError(
             f"{table.origin}: needs the columns sensor, time and value, or time and one column per sensor."
         )
+    if ignored and "sensor" in table.columns:
+        table = table.take(~table.text("sensor").map(fold).isin(ignored).to_numpy())
     values = np.column_stack([table.numbers(name, optional=True) for name in columns])
     dropped, filled = int(np.isnan(values).sum()), ~np.isnan(values).all(1)
     if not 0 < values.size - dropped <= MOST_READINGS:
@@ -178,13 +193,13 @@ def _column_or(table: Table, name: str, default: float) -> Array:
 
 
 def _sensor_indices(table: Table, columns: list[str], index: dict[str, int], names: Array) -> Array:
+    numbered = [name for name in index if name.isdigit()]
+
     def find(name: str) -> int:
         plain = fold(name).removeprefix("'")
         # A header may add a unit, and a spreadsheet may drop a name's leading zeros.
         options = (fold(name), plain, plain.rsplit(" (", 1)[0], plain.rsplit(" [", 1)[0])
-        padded = [
-            position for known, position in index.items() if known.isdigit() and known.lstrip("0") == plain
-        ]
+        padded = [index[known] for known in numbered if known.lstrip("0") == plain.lstrip("0")]
         return next(
             (index[option] for option in options if option in index), padded[0] if len(padded) == 1 else -1
         )
@@ -201,13 +216,20 @@ def _sensor_indices(table: Table, columns: list[str], index: dict[str, int], nam
     for name in columns:
         if find(name) < 0:
             raise InputError(
-                f"{table.origin}: the column '{name}' is not in the sensor table. {suggest(name, names)}"
+                f"{table.origin}: the column '{name}' is not in the sensor table. {suggest(name, names)} "
+                "To leave it out, list it in readings.ignore."
             )
-    return np.array([[find(name) for name in columns]])
+    found = np.array([find(name) for name in columns])
+    if twins := [name for name, site in zip(columns, found, strict=True) if np.sum(found == site) > 1]:
+        raise InputError(
+            f"{table.origin}: the column '{twins[0]}' is one of several for its sensor. "
+            "List the others in readings.ignore."
+        )
+    return found[None]
 
 
 def read_series(table: Table, values: Array, clock: Clock, date_format: str | None) -> tuple[Array, Array]:
-    """A table's times in order, with their `values`. Rows with gaps are dropped; the rest must span the run."""
+    """A table's times in order, with their `values`. The rows without gaps must span the run."""
     filled = ~np.isnan(values.reshape(len(values), -1)).any(1)
     table, values = table.take(filled), values[filled]
     times = clock.column(table, date_format)
@@ -226,7 +248,7 @@ def read_series(table: Table, values: Array, clock: Clock, date_format: str | No
 def read_history(case: Case, given: Any, key: str, clock: Clock) -> Array:
     """A history at the nodes, from a number, a table (time, value), nodal values or a function of time."""
     if callable(given):
-        given = np.array([given(time) for time in clock.nodes], dtype=float)
+        given = np.array([given(time) for time in clock.nodes], dtype=float).ravel()
     if isinstance(given, float):
         return np.full(len(clock.nodes), given)
     if isinstance(given, np.ndarray) and given.ndim == 1:

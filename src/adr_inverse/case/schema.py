@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from pydantic import Field, ValidationError, model_validator
 
-from ..errors import InputError
+from ..errors import InputError, require_file
 from . import sections
 from .fields import Section, Uncertain
 from .messages import explain
@@ -37,7 +37,7 @@ class Case(Section):
     solver: sections.Solver = sections.Solver()
     file: Path | None = None
 
-    def __init__(self, **tables: Any) -> None:
+    def __init__(self, /, **tables: Any) -> None:
         try:
             super().__init__(**tables)
         except ValidationError as error:
@@ -54,16 +54,15 @@ class Case(Section):
         """Read a TOML case file, or the `case.toml` of a folder. A case is returned as it is."""
         if isinstance(path, Case):
             return path
-        file = Path(path) / "case.toml" if Path(path).is_dir() else Path(path)
+        file = Path(path) / "case.toml" if os.path.isdir(path) else Path(path)
+        require_file(file, LARGEST_CASE_FILE, "the case file's name", "Put tables in their own files.")
         try:
-            if file.stat().st_size > LARGEST_CASE_FILE:
-                raise InputError(f"{file}: a case file may hold 1 MB at most. Put tables in their own files.")
             tables = tomllib.loads(file.read_text(encoding="utf-8-sig"))
         except OSError as error:
             raise InputError(f"{file}: {error.strerror}. Check the case file's name.") from None
         except UnicodeDecodeError:
             raise InputError(f"{file}: not UTF-8 text. Save it with the encoding UTF-8.") from None
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             raise InputError(
                 f"{file}: not valid TOML: {error}. Put text in straight quotes, and write decimals with a "
                 "point and paths with forward slashes."
@@ -109,7 +108,7 @@ class Case(Section):
         """A file name as a path from the case file's folder. Anything else is returned as it is."""
         if not isinstance(table, str | os.PathLike):
             return table
-        path = Path(os.fspath(table).replace("\\", "/")).expanduser()
+        path = Path(os.path.expanduser(os.fspath(table).replace("\\", "/").replace("\0", "\\0")))
         return self.file.parent / path if self.file else path
 
     def refuse(self, key: str, problem: str) -> InputError:

@@ -4,7 +4,7 @@ import datetime
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from .fields import (
     Count,
@@ -23,6 +23,7 @@ from .fields import (
     State,
     Table,
     Word,
+    unquoted,
 )
 
 MOST_STEPS = 20_000
@@ -287,9 +288,10 @@ class Readings(Section):
     path: Table | None = None
     noise_sd: Positive | None = None
     relative_noise: Positive | None = None
-    background: Annotated[Any, Word] = None
+    background: Annotated[Any, Word, BeforeValidator(unquoted)] = None
     offsets: bool = False
     date_format: str | None = None
+    ignore: Annotated[tuple[str, ...], Listed] = ()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

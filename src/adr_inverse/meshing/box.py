@@ -43,7 +43,13 @@ def _regular(extent: Array, cell_size: float) -> tuple[Array, Array]:
 
 
 def _with_gmsh(boxes: Array, cell_size: float) -> tuple[Array, Array]:
-    import gmsh
+    try:
+        import gmsh
+    except ImportError:
+        raise SolverError(
+            "Meshing obstacles needs Gmsh, and solving needs DOLFINx. Create the conda environment from the "
+            "project's environment.yml (`make env`)."
+        ) from None
 
     dimension = boxes.shape[2]
     ours = not gmsh.isInitialized()

@@ -12,11 +12,12 @@ from xml.etree import ElementTree
 import numpy as np
 
 from ..arrays import Array
-from ..errors import InputError
+from ..errors import InputError, require_file
 from .mesh import Mesh, facet_keys
 
 LARGEST_FILE = 2 << 30
 SUFFIXES = (".msh", ".xdmf", ".xmf", ".vtu", ".vtk")
+_TAG_THE_DOMAIN = "In Gmsh, mesh the whole domain and put it in a physical group, not its boundary alone."
 _SIMPLICES = {"vertex": 0, "line": 1, "triangle": 2, "tetra": 3}
 
 
@@ -31,66 +32,106 @@ def load(path: Path) -> Any:
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(f"{path}: not a mesh format that is read. Save it as Gmsh .msh, .xdmf or .vtu.")
-    if not path.is_file():
-        raise InputError(f"{path}: no such file. Check its name, which is relative to the case file.")
-    if path.stat().st_size > LARGEST_FILE:
-        raise InputError(f"{path}: a mesh file may hold {LARGEST_FILE >> 30} GB at most. Coarsen the mesh.")
+    require_file(path, LARGEST_FILE, "its name, which is relative to the case file", "Coarsen the mesh.")
     reader = {".msh": _read_gmsh, ".vtu": meshio.vtu.read, ".vtk": meshio.vtk.read}.get(suffix, _read_xdmf)
     try:
         with contextlib.redirect_stderr(io.StringIO()):
             return reader(str(path))
+    except InputError:
+        raise
     except Exception as error:  # meshio fails in many ways on a damaged file
-        reason = f" ({str(error):.120})" if str(error) else ""
+        reason = f" ({error!s:.120})" if str(error) else ""
         raise InputError(
             f"{path}: the mesh is cut off, damaged or of another format{reason}. Export it again."
         ) from None
 
 
 def _read_gmsh(name: str) -> Any:
-    import meshio
+    """In format 4.1 meshio keeps one group per entity, and fails on an entity with none (Mesh.SaveAll).
+    So the entities are kept from it, and their groups are filled in here."""
+    from unittest.mock import patch
 
-    content = Path(name).read_bytes()
-    if b"$EndElements" not in content:
+    import meshio
+    from meshio.gmsh import _gmsh41
+
+    if b"$EndElements" not in Path(name).read_bytes():
         raise ValueError("it has no $EndElements")
+    read_entities, groups = _gmsh41._read_entities, []
+
+    def keep_entities(*arguments: Any) -> tuple[None, None]:
+        groups.extend(read_entities(*arguments)[0])
+        return None, None
+
+    with patch.object(_gmsh41, "_read_entities", keep_entities):
+        source = meshio.gmsh.read(name)
+    if not groups:
+        return source
+    found = max(block.dim for block in source.cells)
+    if any(groups[found + 1 :]):
+        raise InputError(f"{name}: holds only the {found}D cells of a larger model. {_TAG_THE_DOMAIN}")
+    names = {(int(tag), int(dimension)): name for name, (tag, dimension) in source.field_data.items()}
+    source.cell_sets = {}
+    for at, (block, entity) in enumerate(
+        zip(source.cells, source.cell_data["gmsh:geometrical"], strict=True)
+    ):
+        for tag in groups[block.dim].get(entity[0], []):
+            _add_set(source, names.get((abs(tag), block.dim), str(abs(tag))), at, np.arange(len(block)))
+    return source
+
+
+def _add_set(source: Any, name: str, block: int, members: Array) -> None:
+    source.cell_sets.setdefault(name, [None] * len(source.cells))[block] = members
+
+
+def _external_items(tree: Any) -> list[Any]:
+    return [item for item in tree.iter("DataItem") if item.get("Format") in ("HDF", "Binary")]
+
+
+def data_files(path: Path) -> list[Path]:
+    """The files that hold an XDMF file's numbers. Other files have none."""
+    if path.suffix.lower() not in (".xdmf", ".xmf"):
+        return []
     try:
-        return meshio.gmsh.read(name)
-    except ValueError as error:
-        if "gmsh:physical" in str(error):
-            raise ValueError("only some elements have a physical group; switch Mesh.SaveAll off") from None
-        raise
+        names = {(item.text or "").strip().split(":")[0] for item in _external_items(ElementTree.parse(path))}
+    except ElementTree.ParseError:
+        return []
+    return [path.parent / name for name in sorted(names) if (path.parent / name).is_file()]
 
 
 def _read_xdmf(name: str) -> Any:
-    """meshio reads one grid, but DOLFINx writes each set of tags as a further grid on the same points."""
+    """meshio reads one grid, but DOLFINx writes tags and functions as further grids on the same points."""
     import meshio
 
     tree = ElementTree.parse(name)
     domain = tree.getroot()[0]
-    grids = domain.findall("Grid")
-    for item in tree.iter("DataItem"):
-        if item.get("Format") in ("HDF", "Binary"):
-            item.text = str(Path(name).resolve().parent / (item.text or "").strip())
+    for item in _external_items(tree):
+        item.text = str(Path(name).resolve().parent / (item.text or "").strip())
+    for topology in tree.iter("Topology"):  # DOLFINx writes PolyLine where meshio expects Polyline
+        topology.attrib |= {
+            key: topology.attrib[key].capitalize() for key in topology.attrib if "Type" in key
+        }
+    every = [grid for grid in domain.iter("Grid") if grid.find("Grid") is None]
+    grids = [grid for grid in every if grid.find("Topology") is not None]
+    fields = [field for grid in every if grid not in grids for field in grid.findall("Attribute")]
+    if len({field.get("Name") for field in fields}) < len(fields) or len(tree.findall(".//Geometry")) > 1:
+        raise InputError(f"{name}: holds several meshes or time steps. Export one.")
+    grids[0].extend(fields)
     parts = []
     for grid in grids:
-        if grid.find("Topology") is None:
-            continue
         own = [child for child in grid if child.tag in ("Topology", "Attribute")]
         grid[:] = [*grids[0].findall("Geometry"), *own]
         domain[:] = [grid]
         with tempfile.NamedTemporaryFile(suffix=".xdmf") as single:
             tree.write(single.name)
             parts.append(meshio.xdmf.read(single.name))
-    if len(parts) == 1:
-        return parts[0]
-    blocks = [
-        (block, [data[at] for data in part.cell_data.values()])
-        for part in parts
-        for at, block in enumerate(part.cells)
-    ]
-    tags = [
-        data[0].ravel().astype(int) if data else np.zeros(len(block), dtype=int) for block, data in blocks
-    ]
-    return meshio.Mesh(parts[0].points, [block for block, _ in blocks], parts[0].point_data, {"tags": tags})
+    source, *tagged = parts
+    first = len(source.cells)
+    source.cells += [part.cells[0] for part in tagged]
+    for at, part in enumerate(tagged, start=first):
+        for tags, *_ in part.cell_data.values():
+            for tag in np.unique(tags):
+                _add_set(source, str(int(tag)), at, np.flatnonzero(tags == tag))
+    return source
 
 
 def from_meshio(source: Any, origin: str, dimension: int | None = None) -> tuple[Mesh, Array]:
@@ -102,11 +143,11 @@ def from_meshio(source: Any, origin: str, dimension: int | None = None) -> tuple
             f"{origin}: has no cells, or a coordinate that is not finite. Export the mesh again."
         )
     spread = np.ptp(points, axis=0)
-    if dimension not in (None, found) or (spread[found:] > 1e-6 * spread.max()).any():
-        raise InputError(
-            f"{origin}: its cells are {found}D, but it should be {dimension or 'flat along the other axes, or of a higher dimension'}"
-            f"{'D' if dimension else ''}. In Gmsh, put the whole domain in a physical group, not its boundary alone."
-        )
+    if dimension not in (None, found):
+        raise InputError(f"{origin}: its cells are {found}D, but the case is {dimension}D. {_TAG_THE_DOMAIN}")
+    if (spread[found:] > 1e-6 * spread.max()).any():
+        place = "along the x axis" if found == 1 else "in a plane of constant z"
+        raise InputError(f"{origin}: its cells are {found}D, but do not lie {place}. {_TAG_THE_DOMAIN}")
     listed, regions = _elements(source, found, origin)
     # Gmsh 2.2 repeats a cell for each group that it is in.
     _, first, inverse = np.unique(facet_keys(listed), return_index=True, return_inverse=True)
@@ -122,6 +163,8 @@ def from_meshio(source: Any, origin: str, dimension: int | None = None) -> tuple
     renumbered = np.full(len(points), -1)
     renumbered[used] = np.arange(len(used))
     facets, named = _elements(source, found - 1, origin)
+    if facets.size and not 0 <= facets.min() <= facets.max() < len(points):
+        raise InputError(f"{origin}: a facet names a vertex that is not in the file. Export the mesh again.")
     boundaries = {name: renumbered[facets[members]] for name, members in named.items()}
     sides = {name: side for name, side in mesh.sides().items() if name not in map(str.casefold, boundaries)}
     regions = {name: np.unique(position[members]) for name, members in regions.items()}
@@ -138,7 +181,7 @@ def _elements(source: Any, dimension: int, origin: str) -> tuple[Array, dict[str
     tagged = [
         key
         for key, data in source.cell_data.items()
-        if data[0].dtype.kind in "iu" and data[0].size == len(data[0])
+        if data[0].dtype.kind in "iu" and data[0].size == len(data[0]) and len(data) == len(source.cells)
     ]
     tagged = [key for key in tagged if key == "gmsh:physical" or not key.startswith("gmsh:")]
     simplices: list[Array] = [np.empty((0, dimension + 1), dtype=np.int64)]

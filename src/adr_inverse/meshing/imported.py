@@ -23,7 +23,7 @@ def from_points(mesh: Mesh, points: Array, values: Array, origin: str) -> Array:
     points, first = np.unique((points - mesh.origin) / size, axis=0, return_index=True)
     values, wanted = values[first], mesh.points / size
     axes = [np.unique(column) for column in points.T]
-    distance, nearest = KDTree(points).query(wanted)
+    distance, nearest = map(np.asarray, KDTree(points).query(wanted))
     result = np.full((len(wanted), values.shape[1]), np.nan)
     if np.prod([float(len(axis)) for axis in axes]) == len(points):
         grid = RegularGridInterpolator(axes, values.reshape(*map(len, axes), -1), bounds_error=False)
@@ -40,7 +40,7 @@ def from_points(mesh: Mesh, points: Array, values: Array, origin: str) -> Array:
         edge = np.isnan(result[:, 0])
         result[edge] = scattered(wanted[edge] + 2 * ROUNDING * (points.mean(0) - wanted[edge]))
         # Interpolation bridges any hole in the data, so a hole far wider than its spacing is looked for.
-        spacing = KDTree(points).query(points, k=[min(2 * mesh.dimension + 1, len(points))])[0].max()
+        spacing = np.max(KDTree(points).query(points, k=[min(2 * mesh.dimension + 1, len(points))])[0])
         result[distance > max(3 * spacing, 0.1)] = np.nan
     on_data = np.isnan(result[:, 0]) & (distance <= ROUNDING)
     result[on_data] = values[nearest[on_data]]
@@ -53,7 +53,8 @@ def velocity_from_mesh_file(mesh: Mesh, path: Path, name: str | None) -> Array:
     other, used = files.from_meshio(source, str(path), mesh.dimension)
     top = [at for at, block in enumerate(source.cells) if block.dim == mesh.dimension]
     stored = {
-        key: np.concatenate([data[at] for at in top]) for key, data in source.cell_data.items()
+        key: np.concatenate([data[at] for at in top if at < len(data)])
+        for key, data in source.cell_data.items()
     } | source.point_data
     vectors = {
         key: data.reshape(len(data), -1)[:, : mesh.dimension].astype(float)
@@ -103,7 +104,8 @@ def _require_cover(mesh: Mesh, covered: Array, origin: str) -> None:
     if not covered.all():
         place = ", ".join(f"{value:.10g}" for value in mesh.points[np.argmin(covered)] + mesh.origin)
         raise InputError(
-            f"{origin}: does not cover the domain. {np.sum(~covered)} vertices lie outside it, such as ({place}). "
+            f"{origin}: does not cover the domain. {np.sum(~covered)} vertices lie outside it, "
+            f"such as ({place}). "
             "Extend the field or shrink the domain, and check that both use the same coordinates."
         )
 

@@ -61,7 +61,7 @@ class Mesh:
         return np.concatenate([-later.sum(1, keepdims=True), later], axis=1)
 
     def exterior(self) -> tuple[Array, Array, Array]:
-        """The facets on the boundary, each with its cell and the local number of the vertex across from it."""
+        """The boundary's facets, each with its cell and the local number of the vertex across from it."""
         facets = _facets_of(self.cells)
         _, first, counts = np.unique(facet_keys(facets), return_index=True, return_counts=True)
         alone = first[counts == 1]

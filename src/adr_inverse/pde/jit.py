@@ -34,7 +34,8 @@ def compile_form(form: Any, team: Team) -> Any:
                 jit.ffcx_jit(alone, form, {"scalar_type": np.float64}, options)
             except Exception as error:
                 raise SolverError(
-                    f"A form could not be compiled in {folder}. Check gcc and the free space there. {error!s:.200}"
+                    f"A form could not be compiled in {folder}. Check gcc and the free space there. "
+                    f"{error!s:.200}"
                 ) from None
             for source in set(folder.glob("*.c")) - _verified:
                 if not _seal(source).exists():

@@ -15,6 +15,7 @@ from ..case.fields import Bump, Section
 from ..case.inputs import Measured, Rows, Sites, read_history, read_readings, read_sites
 from ..errors import suggest
 from ..maps import Maps
+from ..meshing.files import data_files
 from ..meshing.mesh import Mesh
 from ..parallel import Team
 from . import geometry
@@ -47,9 +48,11 @@ def _read(case: Case, job: str, maps: Maps | None) -> dict[str, Any]:
                 )
     warnings = site.warnings
     if site.measured and site.measured.dropped:
-        warnings += (f"{site.measured.dropped} empty readings were dropped.",)
+        count = site.measured.dropped
+        warnings += (f"{count} empty {'reading was' if count == 1 else 'readings were'} dropped.",)
     named = (case.resolve(name) for name in _file_names(case))
-    files = tuple(dict.fromkeys(path for path in (case.file, *named) if path and path.is_file()))
+    files = tuple(dict.fromkeys(path for path in (case.file, *named) if path and os.path.isfile(path)))
+    files += tuple(part for path in files for part in data_files(path))
     return {
         key: value
         for key, value in vars(replace(site, tables=tables, files=files, warnings=warnings)).items()
@@ -162,7 +165,8 @@ def _with_rows(site: Site, job: str) -> Site:
     if stencil is None or not len(stencil.members):
         raise case.refuse(
             "sensors.lag",
-            "no time has readings from a whole cluster, and from its centre one lag before and after. Correct it.",
+            "no time has readings from a whole cluster, and from its centre one lag before and after. "
+            "Correct it.",
         )
     return replace(site, rows=rows, measured=measured, stencil=stencil)
 
@@ -258,6 +262,7 @@ def _matching_rows(case: Case, measured: Measured, rows: Rows, names: Array, sla
         assert measured.line is not None
         raise case.refuse(
             "readings.path",
-            f"row {measured.line[at]}: the maps have no row for '{names[measured.rows.site[at]]}' at that time and window. Export them again.",
+            f"row {measured.line[at]}: the maps have no row for '{names[measured.rows.site[at]]}' at that "
+            "time and window. Export them again.",
         )
     return matches

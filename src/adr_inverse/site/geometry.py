@@ -1,6 +1,7 @@
 """The case's mesh, with the names, positions and fields that refer to it checked."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..case.clock import Clock
 from ..case.fields import Bump
 from ..case.inputs import Sites, coordinates, read_series
 from ..case.tables import Table, fold, read_table
-from ..errors import suggest
+from ..errors import InputError, suggest
 from ..meshing import files, imported
 from ..meshing.box import mesh_box
 from ..meshing.locate import locate, probes
@@ -28,7 +29,7 @@ def build_mesh(case: Case, nodes: int) -> Mesh:
     domain = case.domain
     assert domain is not None
     if domain.mesh is not None:
-        if not hasattr(path := case.resolve(domain.mesh), "suffix"):
+        if not isinstance(path := case.resolve(domain.mesh), Path):
             raise case.refuse("domain.mesh", "must be a file name.")
         return files.read_mesh(path, domain.dimension)
     assert domain.box and domain.cell_size
@@ -164,19 +165,26 @@ def read_flow(case: Case, mesh: Mesh, clock: Clock) -> tuple[Any, list[str], lis
             [],
             [],
         )
-    if getattr(source, "suffix", None) is not None and str(source.suffix).lower() in files.SUFFIXES:
+    if isinstance(source, Path) and source.suffix.lower() in files.SUFFIXES:
         velocity = imported.velocity_from_mesh_file(mesh, source, case.flow.field)
     else:
         table = read_table(source, "flow.path", ["x", "vx"])
         values = coordinates(table, mesh.dimension, "v", optional=True)
         filled = ~np.isnan(values).any(1)
-        table.require(np.array([filled.any()]), "vx", "is empty, and so is the rest. Fill them in.")
+        if not filled.any():
+            raise InputError(f"{table.origin}: no row has every component of the velocity. Fill them in.")
         velocity = imported.from_points(
             mesh, coordinates(table, mesh.dimension)[filled], values[filled], table.origin
         )
     quality = imported.flow_quality(mesh, velocity, list(mesh.boundaries))
-    divergence = f"The imported flow's mean divergence is {quality['divergence']:.2g} of its mean speed over the domain's size"
-    leakage = f"The imported flow's wall leakage, across boundaries that the case does not name, is {quality['wall_leakage']:.1%} of its mean speed"
+    divergence = (
+        f"The imported flow's mean divergence is {quality['divergence']:.2g} "
+        "of its mean speed over the domain's size"
+    )
+    leakage = (
+        "The imported flow's wall leakage, across boundaries that the case does not name, "
+        f"is {quality['wall_leakage']:.1%} of its mean speed"
+    )
     findings = [
         (
             quality["divergence"] > NOTABLE_DIVERGENCE,

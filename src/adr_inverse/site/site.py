@@ -53,4 +53,4 @@ class Site:
     def truth(self) -> Array | None:
         """The true histories, end to end, if every unknown source has one."""
         found = [self.tables.get(f"sources.{name}.truth") for name in self.unknown_sources]
-        return None if any(history is None for history in found) else np.concatenate([np.zeros(0), *found])  # type: ignore[list-item]
+        return None if any(history is None for history in found) else np.concatenate([np.zeros(0), *found])

@@ -12,7 +12,7 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 def new(folder: str | os.PathLike[str], example: str = "stream", *, comm: Any = None) -> Path:
-    """Copy a commented case and its tables into `folder`, and return the case file. Nothing is overwritten."""
+    """Copy a commented case and its tables into `folder`; return the case file. Nothing is overwritten."""
     names, target = sorted(path.parent.name for path in EXAMPLES.glob("*/case.toml")), Path(folder)
     if example.lower() not in names:
         raise InputError(f"There is no example '{example}'. {suggest(example, names)}")

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -28,7 +29,7 @@ _DRAFT, _LOCK, _MANIFEST = ".adr-inverse-draft", ".adr-inverse-lock", ".adr-inve
 
 
 class Output:
-    """The folder `out`, in which a job owns the entries `names`. Made before the long work, so that it fails early."""
+    """The folder `out`, in which a job owns the entries `names`. It is checked before the long work."""
 
     def __init__(self, out: Folder, names: Iterable[str], inputs: Iterable[Path], team: Team) -> None:
         self.folder, self.names, self.team = None if out is None else Path(out), tuple(names), team
@@ -39,14 +40,22 @@ class Output:
         assert self.folder is not None
         for name in self.names:
             target = self.folder / name
+            if os.path.exists(target) and target.is_dir() == (target.suffix[1:].isalpha()):
+                raise InputError(
+                    f"{target}: is in the way of an output. Move it, or choose another --out folder."
+                )
             for path in inputs:
-                if target.exists() and (target.samefile(path) or target.resolve() in path.resolve().parents):
+                if os.path.exists(target) and (
+                    target.samefile(path) or target.resolve() in path.resolve().parents
+                ):
                     raise InputError(
-                        f"{target}: this output would overwrite the input {path}. Choose another --out folder."
+                        f"{target}: this output would overwrite the input {path}. "
+                        "Choose another --out folder."
                     )
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             (self.folder / _LOCK).touch()
+            tempfile.TemporaryFile(dir=self.folder).close()
         except OSError as error:
             raise InputError(
                 f"{self.folder}: cannot be written ({error.strerror}). Choose another --out folder."
@@ -74,18 +83,20 @@ class Output:
                     else []
                 )
                 # Files of an earlier run that this one does not renew would pass for its own.
-                earlier = {Path(line) for line in listed if line and ".." not in Path(line).parts}
+                earlier = {Path(line) for line in listed if Path(line).parts and ".." not in Path(line).parts}
                 stale = {path for path in earlier if path.parts[0] in self.names} - set(fresh)
                 (draft / _MANIFEST).write_text("\n".join(sorted(map(str, (earlier - stale) | set(fresh)))))
+                for path in fresh:  # this may need room, so it comes before the first swap
+                    (folder / path).parent.mkdir(parents=True, exist_ok=True)
                 with _undisturbed():
                     for path in (*fresh, Path(_MANIFEST)):
-                        (folder / path).parent.mkdir(parents=True, exist_ok=True)
                         os.replace(draft / path, folder / path)
                     for path in stale:
                         (folder / path).unlink(missing_ok=True)
             except OSError as error:
                 raise OSError(
-                    f"{folder}: the results could not be written ({error.strerror or error}). Earlier ones are untouched."
+                    f"{folder}: the results could not be written ({error.strerror or error}). "
+                    "Earlier ones are untouched."
                 ) from None
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
