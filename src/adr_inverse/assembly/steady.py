@@ -110,10 +110,9 @@ class SteadySweeps:
             rows = [observer.rows_by_site[site] for site in sites[first : first + self.batch]]
             starts = adjoint.impulse(observer.probes[sites[first : first + self.batch]].toarray())
             decays = self._decays(adjoint, starts, [observer.weights[index] for index in rows], compress=True)
-            blocks += [
-                Factored(index, c, adjoint.times_mass(basis))
-                for index, (c, basis) in zip(rows, decays, strict=True)
-            ]
+            for index, (coefficients, basis) in zip(rows, decays, strict=True):
+                basis[:] = adjoint.times_mass(basis)  # in place, since these may fill half of the memory
+                blocks.append(Factored(index, coefficients, basis))
         return blocks
 
     def kernels(self, system: System, loads: Array, probes: Any = None) -> Iterator[Kernel]:

@@ -71,6 +71,15 @@ class FieldPrior:
         return self.solver.solve(loads) * self.scaling
 
 
+def _pivoted_root(gram: Array) -> tuple[Array, Array]:
+    """A narrow R with R Rᵀ = gram, and the rows of R that form a lower triangle."""
+    if not gram.any():
+        return np.zeros((len(gram), 0)), np.zeros(0, dtype=int)
+    floor = NEGLIGIBLE_VARIANCE * gram.diagonal().max()
+    lower, pivots, rank, _ = scipy.linalg.lapack.dpstrf(gram, lower=1, tol=floor)
+    return np.tril(lower[:, :rank])[np.argsort(pivots)], pivots[:rank] - 1
+
+
 class SeenField:
     """The finitely many directions of a field's prior that some functionals see.
 
@@ -90,26 +99,25 @@ class SeenField:
             for start in range(0, len(basis), width):
                 part = prior.solver.solve(basis[start : start + width] * prior.scaling)
                 self._solved[done : done + len(part)], done = part, done + len(part)
-        gram = np.zeros((size, size))
-        for start in range(0, size, width):
-            gram[start:, start : start + width] = (
-                self._solved[start:] @ multiply(prior.mass, self._solved[start : start + width]).T
-            )
-        gram = total(prior.team, gram)
-        lower, pivots, rank, _ = (
-            scipy.linalg.lapack.dpstrf(
-                gram, lower=1, tol=NEGLIGIBLE_VARIANCE * gram.diagonal().max(initial=0)
-            )
-            if size
-            else (gram, np.zeros(0, dtype=int), 0, 0)
-        )
-        lower = np.tril(lower[:, :rank])
-        self._pivots, self._triangle = pivots[:rank] - 1, lower[:rank]
-        root, done = lower[np.argsort(pivots)], 0
-        self.factor = np.zeros((count, rank))
+        root, pivots = _pivoted_root(self._gram(width))
+        # The pivots' fields span all the others, which are dropped.
+        kept = np.sort(pivots)
+        for place, row in enumerate(kept):
+            self._solved[place] = self._solved[row]
+        self._solved.resize((len(kept), prior.space.size), refcheck=False)
+        self._pivots, self._triangle = np.searchsorted(kept, pivots), root[pivots]
+        self.factor, done = np.zeros((count, len(kept))), 0
         for rows, coefficients in layout:
             self.factor[rows] += coefficients @ root[done : done + coefficients.shape[1]]
             done += coefficients.shape[1]
+
+    def _gram(self, width: int) -> Array:
+        """The lower triangle of the functionals' covariance."""
+        gram = np.zeros((len(self._solved), len(self._solved)))
+        for start in range(0, len(gram), width):
+            weighted = multiply(self.prior.mass, self._solved[start : start + width])
+            gram[start:, start : start + width] = self._solved[start:] @ weighted.T
+        return total(self.prior.team, gram)
 
     def lift(self, scores: Array) -> Array:
         """The fields of `scores`, (fields, directions)."""

@@ -21,8 +21,10 @@ from ..progress import log
 from .flow_boundary import boundary_velocity
 from .linalg import Settings, options_for, total
 from .space import Space, assemble_matrix, assemble_vector
+from .stokes import Stokes
 
 TOLERANCE = 1e-9
+INNER_TOLERANCE = 0.1  # of each correction, since the next one mends what is left
 LARGEST_FIXED_POINT_REYNOLDS = 150.0
 SMALLEST_CONTINUATION_STEP = 1.05
 _MULTIGRID = {
@@ -72,6 +74,7 @@ class _Problem:
         if not has_outlet:  # the pressure is then known only up to a constant
             first_vertex = grid.mesh.cells[grid.cells] == grid.mesh.cells[0, 0]
             fixed = np.concatenate([fixed, np.unique(self.pressure_dofs[first_vertex])])
+        self.held = ~np.isnan(prescribed[:, 0])
         self.fixed = fixed[fixed < self.own]
         self.conditions = [fem.dirichletbc(fem.Function(mixed), np.sort(fixed))]
 
@@ -79,15 +82,13 @@ class _Problem:
         unit, volume = grid.constant(length), grid.constant(length**-dimension)
         (v, q), (u, p), trial = ufl.TestFunctions(mixed), ufl.split(self.state), ufl.TrialFunctions(mixed)
 
-        def stokes(u: Any, p: Any) -> Any:
-            return (
-                volume * unit * (unit * ufl.inner(ufl.grad(u), ufl.grad(v)) - p * ufl.div(v) - q * ufl.div(u))
-            )
-
-        self.stokes_form = stokes(*trial) * ufl.dx
+        self.scales = grid.constant(length ** (2 - dimension)), grid.constant(length ** (1 - dimension))
         self.schur_form = -volume * trial[1] * q * ufl.dx
+        stokes = (
+            volume * unit * (unit * ufl.inner(ufl.grad(u), ufl.grad(v)) - p * ufl.div(v) - q * ufl.div(u))
+        )
         inertia = volume * unit * self.reynolds * ufl.inner(ufl.grad(u) * u, v)
-        self.equations = (stokes(u, p) + inertia + volume * self.expansion * q) * ufl.dx(degree=5)
+        self.equations = (stokes + inertia + volume * self.expansion * q) * ufl.dx(degree=5)
         self.residual_form = grid.compile(self.equations)
         self.is_pressure = np.isin(np.arange(self.own), self.pressure_dofs)
         if not has_outlet:
@@ -120,10 +121,10 @@ class _Problem:
         values[self.fixed] = 0
         out.array_w[:] = values
 
-    def _linear_options(self, factorisation: str, tolerance: float) -> dict[str, Any]:
+    def _linear_options(self) -> dict[str, Any]:
         if not self.settings.direct:
-            return _MULTIGRID | {"ksp_rtol": tolerance}
-        return {"ksp_type": "preonly", "pc_type": factorisation, "pc_factor_mat_solver_type": "mumps",
+            return _MULTIGRID | {"ksp_rtol": 1e-5}
+        return {"ksp_type": "preonly", "pc_type": "lu", "pc_factor_mat_solver_type": "mumps",
                 "mat_mumps_icntl_14": 60, "mat_mumps_icntl_7": 0 if self.grid.mesh.dimension == 2 else 5}  # fmt: skip
 
     def _configure(self, solver: Any, linear: Any) -> None:
@@ -146,44 +147,48 @@ class _Problem:
         return result
 
     def solve(self, reynolds: float) -> None:
-        matrix = assemble_matrix(self.grid.compile(self.stokes_form), self.conditions)
-        matrix.setOption(PETSc.Mat.Option.SYMMETRIC, self.settings.direct)
-        x, residual = matrix.createVecs()
-        x.array_w[:] = self.state.x.array[: self.own]
-        stokes = PETSc.KSP().create(self.grid.team.comm)
-
-        def correction(_: Any, x: Any, out: Any) -> None:
-            self._residual(None, x, residual)
-            stokes.solve(residual, out)
-
-        with options_for("flow_", self._linear_options("cholesky", TOLERANCE), self.settings):
-            stokes.setOperators(matrix, self._preconditioner(matrix))
-            self._configure(stokes, stokes)
-            step = x.duplicate()
-            correction(None, x, step)
-            if stokes.getConvergedReason() <= 0:
-                raise SolverError(
-                    f"The Stokes solve failed (PETSc reason {stokes.getConvergedReason()}). Refine the mesh, or check solver.petsc."
-                )
-            x.axpy(-1.0, step)
+        x, reached = self.state.x.petsc_vec.copy(), None
         # At a low Reynolds number the Stokes factors are all that is needed.
-        cheap = self.settings.direct and reynolds <= LARGEST_FIXED_POINT_REYNOLDS
-        anderson = {
-            "snes_type": "anderson",
-            "snes_max_it": 40,
-            "snes_atol": TOLERANCE * x.norm(),
-            "snes_rtol": 0.0,
-        }
-        done = reynolds == 0 or (cheap and self._iterate(x, reynolds, correction, anderson))
-        stokes.destroy()
-        if not done:
-            self._continue(x, reynolds, matrix)
+        if self.settings.direct and not any(key.startswith("flow_") for key in self.settings.options):
+            target = reynolds if reynolds <= LARGEST_FIXED_POINT_REYNOLDS else 0.0
+            reached = target if self._fixed_point(x, target) else None
+        if reached != reynolds:
+            self._continue(x, reynolds, reached)
         self._set(x.array_r)
 
-    def _continue(self, x: Any, reynolds: float, matrix: Any) -> None:
+    def _fixed_point(self, x: Any, reynolds: float) -> bool:
+        """Correct by Stokes solves of the residual, with Anderson's acceleration."""
+        linear = Space(self.grid, 1)
+        stokes = Stokes(self.quadratic, linear, self.held, *self.scales)
+        pressures = np.empty(len(linear.points), dtype=np.int32)
+        pressures[linear.functions.dofmap.list] = self.pressure_dofs
+        velocities, pressures = self.velocity_dofs[: self.quadratic.size].T, pressures[: linear.size]
+        free, pinned = ~self.held[: self.quadratic.size], np.isin(pressures, self.fixed)
+
+        def correction(_: Any, x: Any, out: Any, tolerance: float = INNER_TOLERANCE) -> None:
+            self._set(x.array_r)
+            residual = assemble_vector(self.residual_form)
+            solved = stokes.solve(residual[velocities] * free, residual[pressures], tolerance)
+            if solved is None:
+                out.set(np.nan)  # which ends the iteration
+                return
+            values = out.array_w
+            values[velocities] = solved[0] * free
+            values[pressures] = solved[1] - total(self.grid.team, solved[1][pinned].sum(keepdims=True))
+
+        step = x.duplicate()
+        correction(None, x, step, 1e-3 if reynolds else 0.01 * TOLERANCE)
+        if not np.isfinite(step.norm()):
+            return False
+        x.axpy(-1.0, step)
+        anderson = {"snes_type": "anderson", "snes_anderson_m": 8, "snes_max_it": 40,
+                    "snes_atol": 10 * TOLERANCE * x.norm(), "snes_rtol": 0.0}  # fmt: skip
+        return not reynolds or self._iterate(x, reynolds, correction, anderson)
+
+    def _continue(self, x: Any, reynolds: float, reached: float | None) -> None:
         """Newton's method, raising the Reynolds number in steps that shrink when one fails."""
-        matrix.setOption(PETSc.Mat.Option.SYMMETRIC, False)
         form = self.grid.compile(ufl.derivative(self.equations, self.state))
+        matrix = assemble_matrix(form, self.conditions)
         preconditioner = self._preconditioner(matrix)
 
         def jacobian(_: Any, x: Any, *__: Any) -> None:
@@ -194,24 +199,18 @@ class _Problem:
             if preconditioner is not matrix:
                 self._preconditioner(matrix).copy(preconditioner)
 
-        newton = {
-            "snes_type": "newtonls",
-            "snes_max_it": 12,
-            "snes_rtol": TOLERANCE,
-            "snes_atol": 1e-11,
-            "snes_stol": 1e-12,
-        }
+        def newton(target: float) -> bool:
+            options = {"snes_type": "newtonls", "snes_max_it": 12, "snes_rtol": TOLERANCE, "snes_atol": 1e-11,
+                       "snes_stol": 1e-12} | self._linear_options()  # fmt: skip
+            return self._iterate(x, target, self._residual, options, (jacobian, matrix, preconditioner))
+
+        if reached is None and not newton(0.0):
+            raise SolverError("The Stokes solve failed. Refine the mesh, or check solver.petsc.")
         reached, ratio = 0.0, 3.0
         while reached < reynolds:
             target = min(reynolds, ratio * (reached or min(reynolds, 120.0) / 3))
             log.info("  Newton's method at Reynolds number %.4g", target)
-            if self._iterate(
-                x,
-                target,
-                self._residual,
-                newton | self._linear_options("lu", 1e-5),
-                (jacobian, matrix, preconditioner),
-            ):
+            if newton(target):
                 reached = target
             elif (ratio := (target / reached) ** 0.5 if reached else ratio / 2) < SMALLEST_CONTINUATION_STEP:
                 raise SolverError(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,12 @@ from petsc4py import PETSc
 from ..arrays import Array
 from ..errors import SolverError
 from ..parallel import Team
+from .panels import PanelFactors
 
 # Added to right-hand sides, so that the tails of a narrow source never become slow denormal numbers.
 FLOOR = 1e-100
+WIDE = 24  # fields in a block, from which dense products repay their set-up
+LARGEST_FOR_PANELS = 300_000
 
 
 @dataclass(frozen=True)
@@ -35,12 +39,12 @@ def total(team: Team, values: Array) -> Array:
     return values
 
 
-def _each(matrix: Any, action: Callable[[Any, Any], None], block: Array) -> Array:
+def _each(matrix: Any, action: Callable[[Any, Any], None], block: Array, transpose: bool = False) -> Array:
     block = np.ascontiguousarray(block, dtype=float)
-    result = np.zeros_like(block)
-    sizes = matrix.getSizes()[0]
+    layouts = matrix.getSizes()[:: 1 if transpose else -1]
+    result = np.zeros((len(block), layouts[1][0]))
     given, wanted = (
-        PETSc.Vec().createWithArray(np.empty(sizes[0]), sizes, comm=matrix.comm) for _ in range(2)
+        PETSc.Vec().createWithArray(np.empty(sizes[0]), sizes, comm=matrix.comm) for sizes in layouts
     )
     for row, out in zip(block, result, strict=True):
         given.placeArray(row)
@@ -54,7 +58,7 @@ def _each(matrix: Any, action: Callable[[Any, Any], None], block: Array) -> Arra
 
 
 def multiply(matrix: Any, block: Array, transpose: bool = False) -> Array:
-    return _each(matrix, matrix.multTranspose if transpose else matrix.mult, block)
+    return _each(matrix, matrix.multTranspose if transpose else matrix.mult, block, transpose)
 
 
 def combine(first: Any, weight: float, second: Any) -> Any:
@@ -115,19 +119,32 @@ class Factorised:
     def __init__(self, matrix: Any, team: Team, symmetric: bool) -> None:
         self.team = team
         self.sizes = np.diff(matrix.getOwnershipRanges())
-        copy = whole(matrix, team)
-        self._cholesky = self._lu = None
-        if symmetric:
-            from sksparse.cholmod import cholesky
+        self._matrix, self._symmetric = whole(matrix, team), symmetric
 
-            self._cholesky = cholesky(sparse.csc_matrix(own_rows(copy).T))
-            return
-        self._lu = PETSc.PC().create(copy.comm)
-        self._lu.setOperators(copy)
-        self._lu.setType("lu")
+    @cached_property
+    def _cholesky(self) -> Any:
+        from sksparse.cholmod import cholesky
+
+        factor = cholesky(sparse.csc_matrix(own_rows(self._matrix).T))
+        if self.sizes.sum() < LARGEST_FOR_PANELS:
+            factor.solve_D(
+                np.zeros(self.sizes.sum())
+            )  # leaves it in the simplicial form, which solves faster
+        return factor
+
+    @cached_property
+    def _lu(self) -> Any:
+        solver = PETSc.PC().create(self._matrix.comm)
+        solver.setOperators(self._matrix)
+        solver.setType("lu")
         # PETSc's test for a zero pivot is absolute, and would depend on the user's units.
-        self._lu.setFactorPivot(zeropivot=0.0)
-        self._lu.setUp()
+        solver.setFactorPivot(zeropivot=0.0)
+        solver.setUp()
+        return solver
+
+    @cached_property
+    def _panels(self) -> PanelFactors:
+        return PanelFactors(own_rows(self._matrix))
 
     def solve(self, block: Array, transpose: bool = False) -> Array:
         if self.team.size == 1:
@@ -148,9 +165,12 @@ class Factorised:
         return result
 
     def _solve_whole(self, block: Array, transpose: bool) -> Array:
-        if self._lu is None:
-            assert self._cholesky is not None
-            return self._cholesky(block.T + FLOOR).T if len(block) else block
+        if not len(block):
+            return block
+        if self._symmetric:
+            return self._cholesky(block.T + FLOOR).T
+        if len(block) >= WIDE and block.shape[1] < LARGEST_FOR_PANELS:
+            return self._panels.solve(block, transpose, FLOOR)
         factors = self._lu.getFactorMatrix()
         return _each(factors, factors.solveTranspose if transpose else factors.solve, block + FLOOR)
 
