@@ -14,7 +14,7 @@ from ..pde.transport import System, Transport
 from ..progress import tracked
 from .bundle import Bundle
 from .krylov import probe
-from .observer import Drives, Observer, Response, drive_histories
+from .observer import Drives, Observer, Response
 from .timegrid import TimeGrid
 
 
@@ -46,7 +46,8 @@ class VaryingSweeps:
 
     def _histories(self, drives: Drives, extra: int) -> Array:
         """Each column's value of each load's history at the grid's times: sparse, (columns, loads × times)."""
-        parts = [self.grid.refine(part) for part in drive_histories(drives, len(self.grid.nodes))]
+        hats = TimeGrid(self.grid.nodes).weights(self.grid.times, 0 * self.grid.times).T
+        parts = [hats if history is None else (history @ hats)[None] for history in drives]
         return sparse.block_diag([*parts, np.zeros((extra, 0))], format="csc")
 
     def _bundle(self, count: int) -> Bundle:
