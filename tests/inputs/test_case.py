@@ -42,6 +42,7 @@ def sensor(x, y):
         ({"sensors.times.step": 1e-12}, "sensors.times: .*fewer than"),
         ({"sensors.path": "absent.csv"}, "absent.csv: no such file. Check sensors.path"),
         ({"flow.velocity": [1, 0]}, "does not use velocity"),
+        ({"solver.petsc.ksp_type": "cg"}, "'ksp_type' must begin with one of transport_"),
         ({"transport": None}, r"Add the table \[transport\]"),
     ],
 )
@@ -206,6 +207,8 @@ def test_a_matrix_of_ones_own():
     )
     maps = Maps(np.eye(3), "a", [0, 1, 2], [0, 1, 2])
     np.testing.assert_allclose(run(case, maps=maps).sources["mean"], [-0.5, 0.2, 0.5], atol=1e-6)
+    with pytest.raises(InputError, match=r"sources\.source\.known: the maps leave"):
+        run(case.replace({"sources.source.known": 1}), maps=maps)
     with pytest.raises(InputError, match="row 1: the maps have no row for 'a'"):
         run(case.replace({"readings.path": {"time": [0.5], "a": [1]}}), maps=maps)
 

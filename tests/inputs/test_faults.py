@@ -43,7 +43,7 @@ def finished(tmp_path_factory):
     """A case and its results, and another case that would give different ones."""
     home = tmp_path_factory.mktemp("faults")
     run(new(home), home / "out")
-    text = (home / "case.toml").read_text().replace("[0.25]", "[0.24]")
+    text = (home / "case.toml").read_text() + "noise_sd = 0.35\n"
     (home / "other.toml").write_text(text + "[solver]\ncache = false\n")
     return home / "other.toml", home / "out"
 

@@ -86,7 +86,7 @@ class Clock:
         if not (dated.any() or compact):
             return self._numbers(table, names)
         if self.epoch is None:
-            problem = "is a date or a time of day, but the run is in numbers. Make time.start and time.end date-times."
+            problem = "is a date or a time of day, but the run is in numbers. Put date-times in [time]."
             table.require(~dated.to_numpy(dtype=bool), names[-1], problem)
         if len(names) == 2 and text.str.fullmatch(r"\d{1,2}:.*").all():
             text = table.text("date").str.removesuffix(" 00:00:00") + " " + text
@@ -142,7 +142,12 @@ class Clock:
                     text.str.contains(r"^\d{4}[/.-]|[a-zA-Z]{3}.*\d{2}")
                     & ~text.str.match(r"\d{4}-(?:1[3-9]|[23]\d)")
                 )
-                stamps = pd.to_datetime(clear, format="mixed", errors="coerce", utc=True)
+                # The last of these takes any form, but is slow.
+                for form in ("%Y-%m-%d %I:%M %p", "%Y-%m-%d %I:%M:%S %p", "mixed"):
+                    left = clear.where(stamps.isna())
+                    stamps = stamps.where(
+                        left.isna(), pd.to_datetime(left, format=form, errors="coerce", utc=True)
+                    )
         local = (stamps - pd.Timestamp(self.epoch.replace(tzinfo=datetime.UTC))).dt.total_seconds().to_numpy()
         return local + zoned * (self.epoch.utcoffset() or datetime.timedelta()).total_seconds()
 

@@ -27,6 +27,7 @@ from .fields import (
 )
 
 MOST_STEPS = 20_000
+_PETSC_PREFIXES = ("transport_", "flow_", "prior_", "spacetime_")
 Box = tuple[Point, Point]
 Method = Annotated[Literal["marginal", "approximate", "best", "enhanced", "joint", "projected"], Word]
 
@@ -346,3 +347,12 @@ class Solver(Section):
     linear: Annotated[Literal["auto", "direct", "iterative"], Word] = "auto"
     petsc: dict[str, str | int | float | bool] = Field(default={})
     cache: bool = True
+
+    @model_validator(mode="after")
+    def _options_have_a_solver(self) -> Self:
+        for option in self.petsc:
+            _require(
+                option.startswith(_PETSC_PREFIXES),
+                f"the `petsc` option '{option}' must begin with one of {', '.join(_PETSC_PREFIXES)}",
+            )
+        return self

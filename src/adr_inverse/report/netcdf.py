@@ -1,5 +1,6 @@
 """posterior.nc, laid out for xarray and ArviZ but written without them, since they are slow to load."""
 
+import io
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ def write_posterior(path: Path, results: Results) -> None:
     """The root holds each method's summary. The groups are `posterior`, `parameters` and `observed_data`."""
     clock, table = results.clock, results.sources
     sources = list(table["source"].unique()) if len(table) else []
-    with h5netcdf.File(path, "w") as root:
+    content = io.BytesIO()  # HDF5 crashes at exit after a write that fails, as on a full disk
+    with h5netcdf.File(content, "w") as root:
         root.attrs.update(format_version=FORMAT_VERSION, title=results.title, inference_library="adr-inverse")
         _coordinates(root, time=clock.nodes)
         _date(root["time"], clock)
@@ -44,6 +46,7 @@ def write_posterior(path: Path, results: Results) -> None:
             _date(_variable(group, "reading_time", ("reading",), results.fit["time"]), clock)
             value = _variable(group, "value", ("reading",), results.fit["value"])
             value.attrs["coordinates"] = "sensor reading_time"
+    path.write_bytes(content.getvalue())
 
 
 def _summary(root: Any, table: pd.DataFrame, sources: list[str]) -> None:

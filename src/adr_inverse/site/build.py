@@ -221,6 +221,13 @@ def _with_maps(case: Case, maps: Maps) -> Site:
             raise case.refuse(
                 f"sources.{name}", f"the maps have no such source. {suggest(name, maps.sources)}"
             )
+        if name in maps.sources and case.sources[name].known is not None:
+            raise case.refuse(
+                f"sources.{name}.known", "the maps leave this source unknown. Export them again."
+            )
+    known = case.initial.known
+    if maps.level is not None and known is not None and not (isinstance(known, float) and known == 0):
+        raise case.refuse("initial.known", "the maps leave the initial state unknown. Export them again.")
     clock = Clock.of(case.time) if case.time else Clock(maps.nodes)
     if clock.nodes.shape != maps.nodes.shape or np.abs(clock.nodes - maps.nodes).max() > clock.slack:
         raise case.refuse(
