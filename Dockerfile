@@ -7,5 +7,7 @@ ARG MAMBA_DOCKERFILE_ACTIVATE=1
 RUN python -m pip install --no-deps --no-build-isolation /tmp/project
 
 USER $MAMBA_USER
+# Compiled forms and fonts are cached here, so the home folder may be read-only.
+ENV XDG_CACHE_HOME=/tmp/cache
 WORKDIR /tmp
 CMD ["mpirun", "-n", "2", "adr-inverse", "study", "--out", "out/study"]
