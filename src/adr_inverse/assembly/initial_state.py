@@ -5,7 +5,7 @@ import numpy as np
 from ..arrays import Array, Factored
 from ..bayes import Gaussian
 from ..pde.field_prior import FieldPrior, SeenField
-from ..pde.linalg import multiply, total
+from ..pde.linalg import multiply
 from .discretisation import Discretisation
 
 LEADING_MODES = 192
@@ -22,23 +22,18 @@ def fluctuation_by_modes(problem: Discretisation) -> Array:
     """
     prior, rng = problem.prior, np.random.default_rng(0)
     functionals = multiply(prior.mass, prior.colour(prior.white_noise(rng, LEADING_MODES)))
-    seen = SeenField(
-        prior, [Factored(np.arange(LEADING_MODES), np.eye(LEADING_MODES), functionals)], LEADING_MODES
-    )
-    states = np.vstack(
-        [
-            seen.lift(np.eye(seen.factor.shape[1])),
-            seen.remainders(rng, REMAINDER_SAMPLES) / np.sqrt(REMAINDER_SAMPLES),
-        ]
-    )
+    modes = Factored(np.arange(LEADING_MODES), np.eye(LEADING_MODES), functionals)
+    seen = SeenField(prior, [modes], LEADING_MODES)
+    rest = seen.remainders(rng, REMAINDER_SAMPLES) / np.sqrt(REMAINDER_SAMPLES)
+    states = np.vstack([seen.lift(np.eye(seen.factor.shape[1])), rest])
     return problem.forward([], states, np.zeros(0)).readings
 
 
 def posterior_field(prior: FieldPrior, seen: SeenField, belief: Gaussian, scale: float, seed: int) -> Array:
     """The mean, sd, prior sd and samples of level + the field, as one block.
 
-    `belief` is the posterior of the level followed by `scale` times the scores of `seen`. Directions are taken
-    in order of what the readings taught, until the rest cannot change any variance by VARIANCE_TOLERANCE.
+    `belief` is the posterior of the level followed by `scale` times the scores of `seen`. Directions are
+    taken in order of what the readings taught, until the rest cannot move a variance by VARIANCE_TOLERANCE.
     """
     covariance = belief.covariance
     taught, directions = np.linalg.eigh(scale**2 * np.eye(belief.size - 1) - covariance[1:, 1:])
@@ -48,9 +43,8 @@ def posterior_field(prior: FieldPrior, seen: SeenField, belief: Gaussian, scale:
     variance = scale**2 * unit + covariance[0, 0] + 2 * coupling
     for first in range(0, len(order), FIELDS_AT_ONCE):
         chosen = order[first : first + FIELDS_AT_ONCE]
-        if not total(
-            prior.team, np.array([np.sum(abs(taught[chosen[0]]) * unit > VARIANCE_TOLERANCE * variance)])
-        )[0]:
+        matters = abs(taught[chosen[0]]) * unit > VARIANCE_TOLERANCE * variance
+        if not any(prior.team.everyone(matters.any())):
             break
         variance -= taught[chosen] @ seen.lift(directions[:, chosen].T) ** 2
     rng = np.random.default_rng([seed, 3])

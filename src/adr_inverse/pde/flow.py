@@ -19,7 +19,7 @@ from ..case.sections import Flow
 from ..errors import InputError, SolverError
 from ..progress import log
 from .flow_boundary import boundary_velocity
-from .linalg import Settings, options_for, total
+from .linalg import MULTIGRID, Settings, options_for, total
 from .space import Space, assemble_matrix, assemble_vector
 from .stokes import Stokes
 
@@ -27,13 +27,11 @@ TOLERANCE = 1e-9
 INNER_TOLERANCE = 0.1  # of each correction, since the next one mends what is left
 LARGEST_FIXED_POINT_REYNOLDS = 150.0
 SMALLEST_CONTINUATION_STEP = 1.05
-_MULTIGRID = {
+_BLOCK_MULTIGRID = {
     "ksp_type": "fgmres", "ksp_gmres_restart": 100, "ksp_max_it": 1000,
     "pc_type": "fieldsplit", "pc_fieldsplit_type": "schur", "pc_fieldsplit_schur_fact_type": "upper",
     "pc_fieldsplit_schur_precondition": "a11",
-    "fieldsplit_u_ksp_type": "preonly", "fieldsplit_u_pc_type": "hypre",
-    "fieldsplit_u_pc_hypre_boomeramg_strong_threshold": 0.5, "fieldsplit_u_pc_hypre_boomeramg_coarsen_type": "HMIS",
-    "fieldsplit_u_pc_hypre_boomeramg_interp_type": "ext+i", "fieldsplit_u_pc_hypre_boomeramg_P_max": 4,
+    "fieldsplit_u_ksp_type": "preonly", **{f"fieldsplit_u_{key}": value for key, value in MULTIGRID.items()},
     "fieldsplit_p_ksp_type": "preonly", "fieldsplit_p_pc_type": "jacobi",
 }  # fmt: skip
 
@@ -48,9 +46,8 @@ def solve_flow(quadratic: Space, flow: Flow, settings: Settings) -> tuple[Array,
     viscosity: Any = flow.viscosity or speed * length / (flow.reynolds or 1.0)  # type: ignore[operator]
     problem = _Problem(quadratic, prescribed / speed, length, bool(flow.outlets), settings)
     problem.solve(speed * length / viscosity if flow.kind == "navier-stokes" else 0.0)
-    return speed * problem.state.x.array[
-        problem.velocity_dofs
-    ], viscosity * speed / length * problem.pressure()
+    velocity = speed * problem.state.x.array[problem.velocity_dofs]
+    return velocity, viscosity * speed / length * problem.pressure()
 
 
 class _Problem:
@@ -100,7 +97,8 @@ class _Problem:
         net, gross = total(self.grid.team, np.array([fluxes.sum(), np.abs(fluxes).sum()]))
         if abs(net) > 0.02 * gross + 1e-12:
             raise InputError(
-                "flow.walls: more fluid enters than leaves, or the reverse. Name the open boundaries in flow.outlets."
+                "flow.walls: more fluid enters than leaves, or the reverse. "
+                "Name the open boundaries in flow.outlets."
             )
         self.expansion.value[...] = -net / volume
 
@@ -123,9 +121,10 @@ class _Problem:
 
     def _linear_options(self) -> dict[str, Any]:
         if not self.settings.direct:
-            return _MULTIGRID | {"ksp_rtol": 1e-5}
+            return _BLOCK_MULTIGRID | {"ksp_rtol": 1e-5}
+        ordering = 0 if self.grid.mesh.dimension == 2 else 5  # minimum degree, or METIS
         return {"ksp_type": "preonly", "pc_type": "lu", "pc_factor_mat_solver_type": "mumps",
-                "mat_mumps_icntl_14": 60, "mat_mumps_icntl_7": 0 if self.grid.mesh.dimension == 2 else 5}  # fmt: skip
+                "mat_mumps_icntl_14": 60, "mat_mumps_icntl_7": ordering}  # fmt: skip
 
     def _configure(self, solver: Any, linear: Any) -> None:
         solver.setOptionsPrefix("flow_")

@@ -19,6 +19,13 @@ from .panels import PanelFactors
 
 # Added to right-hand sides, so that the tails of a narrow source never become slow denormal numbers.
 FLOOR = 1e-100
+MULTIGRID = {
+    "pc_type": "hypre",
+    "pc_hypre_boomeramg_strong_threshold": 0.5,
+    "pc_hypre_boomeramg_coarsen_type": "HMIS",
+    "pc_hypre_boomeramg_interp_type": "ext+i",
+    "pc_hypre_boomeramg_P_max": 4,
+}
 WIDE = 24  # fields in a block, from which dense products repay their set-up
 LARGEST_FOR_PANELS = 300_000
 
@@ -120,6 +127,7 @@ class Factorised:
         self.team = team
         self.sizes = np.diff(matrix.getOwnershipRanges())
         self._matrix, self._symmetric = whole(matrix, team), symmetric
+        self._latest: dict[bool, Any] = {}
 
     @cached_property
     def _cholesky(self) -> Any:
@@ -132,15 +140,18 @@ class Factorised:
             )  # leaves it in the simplicial form, which solves faster
         return factor
 
-    @cached_property
-    def _lu(self) -> Any:
-        solver = PETSc.PC().create(self._matrix.comm)
-        solver.setOperators(self._matrix)
-        solver.setType("lu")
-        # PETSc's test for a zero pivot is absolute, and would depend on the user's units.
-        solver.setFactorPivot(zeropivot=0.0)
-        solver.setUp()
-        return solver
+    def _lu(self, transpose: bool) -> Any:
+        """The transpose gets factors of its own, since PETSc's transposed solve is three times slower."""
+        if transpose not in self._latest:
+            self._latest.clear()
+            solver = PETSc.PC().create(self._matrix.comm)
+            solver.setOperators(self._matrix.transpose(PETSc.Mat()) if transpose else self._matrix)
+            solver.setType("lu")
+            # PETSc's test for a zero pivot is absolute, and would depend on the user's units.
+            solver.setFactorPivot(zeropivot=0.0)
+            solver.setUp()
+            self._latest[transpose] = solver
+        return self._latest[transpose].getFactorMatrix()
 
     @cached_property
     def _panels(self) -> PanelFactors:
@@ -171,8 +182,8 @@ class Factorised:
             return self._cholesky(block.T + FLOOR).T
         if len(block) >= WIDE and block.shape[1] < LARGEST_FOR_PANELS:
             return self._panels.solve(block, transpose, FLOOR)
-        factors = self._lu.getFactorMatrix()
-        return _each(factors, factors.solveTranspose if transpose else factors.solve, block + FLOOR)
+        factors = self._lu(transpose)
+        return _each(factors, factors.solve, block + FLOOR)
 
 
 class Iterative:
@@ -180,10 +191,9 @@ class Iterative:
 
     ATTEMPTS = (
         {"pc_type": "bjacobi", "sub_pc_factor_zeropivot": 0.0, "ksp_max_it": 90},
-        {"pc_type": "hypre", "pc_hypre_boomeramg_strong_threshold": 0.5, "pc_hypre_boomeramg_coarsen_type": "HMIS",
-         "pc_hypre_boomeramg_interp_type": "ext+i", "pc_hypre_boomeramg_P_max": 4, "ksp_max_it": 200},
+        MULTIGRID | {"ksp_max_it": 200},
         {"pc_type": "asm", "sub_pc_factor_levels": 2, "sub_pc_factor_zeropivot": 0.0, "ksp_max_it": 3000},
-    )  # fmt: skip
+    )
 
     def __init__(self, matrix: Any, settings: Settings, prefix: str, tolerance: float = 1e-11) -> None:
         self.matrix, self.settings, self.prefix, self.tolerance = matrix, settings, prefix, tolerance

@@ -34,10 +34,8 @@ class Stokes:
             assemble_matrix(grid.compile(-coupling * q * u.dx(axis) * ufl.dx), [held])
             for axis in range(grid.mesh.dimension)
         ]
-        self._closed, self._count = (
-            all(self.team.everyone(fixed[quadratic.on_boundary(grid.exterior)].all())),
-            0,
-        )
+        self._closed = all(self.team.everyone(fixed[quadratic.on_boundary(grid.exterior)].all()))
+        self._count = 0
         self._directions, self._images = np.empty((2, MOST_DIRECTIONS, linear.size))
         self._pressures = linear.total
 
@@ -55,7 +53,7 @@ class Stokes:
         return total(self.team, np.atleast_2d(first) @ second)
 
     def solve(self, forces: Array, expansion: Array, tolerance: float) -> tuple[Array, Array] | None:
-        """(u, p) with the divergence's error cut to `tolerance`, or None if that takes too many directions."""
+        """(u, p) with the divergence's error cut to `tolerance`, or None if that takes too long."""
         velocity = self._laplacian.solve(forces)
         left = self._divergence(velocity) - expansion
         if self._closed:  # a constant pressure then does nothing

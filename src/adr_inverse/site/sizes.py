@@ -68,6 +68,7 @@ def require_memory(
     if needed > available:
         raise case.refuse(
             "too big for memory",
-            f"{vertices:,.0f} vertices, {nodes - 1:,} steps and {readings:,} readings need about {needed / 2**30:,.0f} GB, and "
-            f"there are {available / 2**30:.0f}. Raise domain.cell_size, or lower time.steps or the number of readings.",
+            f"{vertices:,.0f} vertices, {nodes - 1:,} steps and {readings:,} readings "
+            f"need about {needed / 2**30:,.0f} GB, and there are {available / 2**30:.0f}. "
+            "Raise domain.cell_size, or lower time.steps or the number of readings.",
         )

@@ -1,12 +1,14 @@
 """The site and its fields, for the report and for ParaView."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..arrays import Array, Factored
 from ..bayes import Gaussian
+from ..bayes.gaussian import compress
 from ..case.inputs import AXES
 from ..maps import unpack
 from ..progress import stage
@@ -32,7 +34,7 @@ def scene_of(model: Model) -> Scene:
 
 
 def combine(blocks: list[Factored], times: int, weights: Array, vertices: int) -> Array:
-    """The root sum of squares, or for one column the value, of the fields that `weights`, (columns, k), mix."""
+    """The root sum of squares of the k fields that `weights`, (columns, k), mix; for k = 1 the field."""
     result = np.zeros((times, vertices))
     for snapshot in range(times):
         parts = [(block, block.rows // len(weights) == snapshot) for block in blocks]
@@ -42,10 +44,10 @@ def combine(blocks: list[Factored], times: int, weights: Array, vertices: int) -
         mixed = np.hstack(
             [weights[block.rows[rows] % len(weights)].T @ block.coefficients[rows] for block, rows in parts]
         )
-        mixed = np.linalg.qr(mixed, mode="r") if len(mixed) > mixed.shape[1] else mixed
+        mixed = compress(mixed)
         pieces = np.split(mixed, np.cumsum([len(block.basis) for block, _ in parts])[:-1], axis=1)
         for start in range(0, vertices, 50_000):
-            values = sum(
+            values: Any = sum(
                 piece @ block.basis[:, start : start + 50_000]
                 for piece, (block, _) in zip(pieces, parts, strict=True)
             )

@@ -1,4 +1,4 @@
-"""A site's maps, stage by stage. Each stage is cached under all that it depends on, and nothing else."""
+"""A site's maps, stage by stage."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,6 +14,7 @@ from ..maps import Maps, pack, unpack
 from ..parallel import Team
 from ..progress import stage
 from ..site import Site, sizes
+from .stages import Arrays, Stages
 
 if TYPE_CHECKING:
     from ..assembly.discretisation import Discretisation
@@ -22,8 +23,9 @@ if TYPE_CHECKING:
 
 SNAPSHOTS = 11
 MOST_ADJOINT_SITES = 100
-LARGEST_CHECK = {1: 200_000, 2: 60_000, 3: 40_000}  # unknowns
-type Arrays = dict[str, Array]
+FEW_SOURCES = 3
+CHECK_TOLERANCE = 1e-4
+LARGEST_CHECK = {1: 200_000, 2: 60_000, 3: 40_000}  # unknowns, for a few sources
 
 
 def error_shape(case: Case) -> str:
@@ -71,69 +73,10 @@ class Model:
         return self._discretise(0)
 
     @cached_property
-    def _flow_key(self) -> Any:
-        mesh, flow = self.site.mesh, self.case.flow
-        geometry = _once(
-            self._shared,
-            "mesh",
-            lambda: cache.fingerprint(mesh.origin, mesh.points, mesh.cells, mesh.boundaries, mesh.regions),
-        )
-        return (
-            geometry,
-            {key: value for key, value in flow if key not in ("path", "scale")},
-            self.case.solver.linear,
-            self.case.solver.petsc,
-        )
-
-    @cached_property
-    def _transport_key(self) -> Any:
-        case, site = self.case, self.site
-        assert case.domain and case.time
-        inlets = [(source.boundary, source.inlet) for source in case.sources.values() if source.boundary]
-        physics = (
-            case.domain.degree,
-            case.flow.scale,
-            site.tables.get("flow"),
-            case.transport,
-            case.boundaries,
-            inlets,
-        )
-        reading = (site.sites.start, site.sites.end, site.rows, case.sensors.operator == "pde")
-        return self._flow_key, physics, site.clock.nodes, case.time.scheme, reading, case.solver
-
-    def _state_key(self, key: str) -> Any:
-        initial = self.case.initial
-        given = self.site.tables.get(f"initial.{key}", getattr(initial, key))
-        return (given, initial.prior, self.case.inference.seed) if isinstance(given, str) else given
-
-    @cached_property
-    def _sources_key(self) -> Any:
-        shapes = [
-            (
-                s.centre,
-                s.width,
-                s.region,
-                s.boundary,
-                s.footprint,
-                s.strength,
-                self.site.tables.get(f"sources.{name}.known"),
-            )
-            for name, s in self.case.sources.items()
-        ]
-        return self._transport_key, shapes, self._state_key("known")
-
-    def _load(self, *parts: Any) -> tuple[str | None, Arrays | None]:
-        key = cache.fingerprint(*parts) if self.case.solver.cache else None
-        return key, self.team.first(lambda: cache.load(key)) if key else None
-
-    def _cached(self, name: str, depends_on: Any, compute: Callable[[], Arrays]) -> Arrays:
-        key, arrays = self._load(name, depends_on)
-        if arrays is None:
-            with stage(name):
-                arrays = compute()
-            if key and self.team.rank == 0:
-                cache.store(key, arrays)
-        return arrays
+    def stages(self) -> Stages:
+        mesh = self.site.mesh
+        parts = mesh.origin, mesh.points, mesh.cells, mesh.boundaries, mesh.regions
+        return Stages(self.site, self.team, _once(self._shared, "mesh", lambda: cache.fingerprint(*parts)))
 
     @cached_property
     def _flow(self) -> Array:
@@ -146,15 +89,15 @@ class Model:
             settings = self.problem.settings(
                 sizes.flow_unknowns(len(mesh.points), mesh.dimension), sizes.LARGEST_DIRECT_FLOW
             )
-            return {
-                "flow": self.team.share(
-                    space.gather(np.column_stack(solve_flow(space, self.case.flow, settings))[: space.size].T)
-                )
-            }
+            values = np.column_stack(solve_flow(space, self.case.flow, settings))
+            return {"flow": self.team.share(space.gather(values[: space.size].T))}
 
-        key = cache.fingerprint(self._flow_key)
+        key = cache.fingerprint(self.stages.flow)
         if self._shared.get("flow", [None])[0] != key:
-            self._shared["flow"] = key, self._cached("Solving the flow", self._flow_key, compute)["flow"]
+            self._shared["flow"] = (
+                key,
+                self.stages.result("Solving the flow", self.stages.flow, compute)["flow"],
+            )
         return self._shared["flow"][1]
 
     def _solved_velocity(self) -> tuple["Space", Array]:
@@ -170,15 +113,15 @@ class Model:
                 "velocity": scale * self._flow[:-1, : len(mesh.points)].T,
                 "pressure": self._flow[-1, : len(mesh.points)],
             }
-        return self._cached(
-            "Sampling the flow", self._transport_key, lambda: {"velocity": self.problem.mean_velocity()}
+        return self.stages.result(
+            "Sampling the flow", self.stages.transport, lambda: {"velocity": self.problem.mean_velocity()}
         )
 
     @cached_property
     def velocity_at_sites(self) -> Array:
-        return self._cached(
+        return self.stages.result(
             "Sampling the flow at the sensors",
-            self._transport_key,
+            self.stages.transport,
             lambda: {"at": self.problem.velocity_at_sites()},
         )["at"]
 
@@ -191,12 +134,16 @@ class Model:
     def columns(self) -> int:
         return len(self.site.unknown_sources) * len(self.site.clock.nodes)
 
+    @property
+    def _hides_state(self) -> bool:
+        """Whether the readings are those of the PDE operator, which no initial state reaches."""
+        return self.case.sensors.operator == "pde"
+
     def _known_states(self, problem: "Discretisation") -> Array:
         return problem.state("known")[None][: int(any(self.team.everyone(problem.state("known").any())))]
 
     def sources(self, with_fields: bool) -> Arrays:
         """`readings` of each history node, then of each known input; with the fields that go with them."""
-        pde = self.case.sensors.operator == "pde"
 
         def compute() -> Arrays:
             from ..assembly import pde_operator
@@ -210,7 +157,7 @@ class Model:
             else:
                 response = problem.forward(drives, states, self.snapshots[: SNAPSHOTS * with_fields])
                 readings, fields = response.readings, problem.at_vertices(response.fields)
-            if pde:
+            if self._hides_state:
                 readings = np.pad(pde_operator.source_readings(problem), ((0, 0), (0, len(states))))
             return {"readings": readings, "inside": problem.shares_inside(), **pack("fields", fields)}
 
@@ -218,8 +165,8 @@ class Model:
         return _once(
             self._own,
             ("sources", with_fields),
-            lambda: self._cached(
-                "Computing the sources' responses", (self._sources_key, with_fields), compute
+            lambda: self.stages.result(
+                "Computing the sources' responses", (self.stages.sources, with_fields), compute
             ),
         )
 
@@ -232,24 +179,17 @@ class Model:
     @cached_property
     def initial_map(self) -> list[Factored]:
         """This rank's columns of the map from the initial state."""
-        space = self.problem.space
-        if self.case.sensors.operator == "pde":
-            return [
-                Factored(
-                    np.arange(len(self.site.rows)),
-                    np.zeros((len(self.site.rows), 1)),
-                    np.zeros((1, space.size)),
-                )
-            ]
-        key, stored = self._load("initial map", self._transport_key)
+        space, count = self.problem.space, len(self.site.rows)
+        if self._hides_state:
+            return [Factored(np.arange(count), np.zeros((count, 1)), np.zeros((1, space.size)))]
+        key = self.stages.key("initial map", self.stages.transport)
+        stored = self.stages.load(key)
         if stored is not None:
             return [replace(block, basis=block.basis[:, space.order]) for block in unpack("map", stored)]
         with stage("Computing the initial state's responses"):
             blocks = self.problem.initial_map()
         if key and 8 * space.total * sum(len(block.basis) for block in blocks) < cache.LARGEST_ENTRY:
-            arrays = pack("map", self.gathered(blocks))
-            if self.team.rank == 0:
-                cache.store(key, arrays)
+            self.stages.store(key, pack("map", self.gathered(blocks)))
         return blocks
 
     @cached_property
@@ -268,9 +208,8 @@ class Model:
             from ..assembly.initial_state import fluctuation_by_modes
 
             if len(self.site.sites) > MOST_ADJOINT_SITES and not self.case.initial.infer:
-                level = self.problem.forward([], np.ones((1, self.problem.space.size)), np.zeros(0)).readings[
-                    :, 0
-                ]
+                uniform = self.problem.forward([], np.ones((1, self.problem.space.size)), np.zeros(0))
+                level = uniform.readings[:, 0]
                 return {"level": level, "error_factor": fluctuation_by_modes(self.problem)}
             seen, level = self.seen_field
             if not self.case.initial.infer:
@@ -279,19 +218,26 @@ class Model:
 
         if self.case.initial.infer:  # the factor must be the one that the field is rebuilt from
             return compute()
-        depends_on = (self._transport_key, error_shape(self.case), self.case.initial.prior.sd is None)
-        return self._cached("Carrying the initial state's prior to the readings", depends_on, compute)
+        depends_on = (self.stages.transport, error_shape(self.case), self.case.initial.prior.sd is None)
+        return self.stages.result("Carrying the initial state's prior to the readings", depends_on, compute)
 
     def maps(self, with_fields: bool = False, with_error: bool = True) -> Maps:
-        site, pde = self.site, self.case.sensors.operator == "pde"
+        site, pde = self.site, self._hides_state
         readings = self.sources(with_fields)["readings"]
         error: dict[str, Any] = {}
         if with_error and self.case.initial.known is None and not pde:
             error = {**_once(self._own, "error", self._error), "error_shape": error_shape(self.case)}
         return Maps(
-            readings[:, : self.columns], site.sites.names[site.rows.site], site.rows.time, site.clock.nodes, tuple(site.unknown_sources),
-            readings[:, self.columns :].sum(1), site.rows.window, float(not pde), **error,
-        )  # fmt: skip
+            source_map=readings[:, : self.columns],
+            sensor=site.sites.names[site.rows.site],
+            time=site.rows.time,
+            nodes=site.clock.nodes,
+            sources=tuple(site.unknown_sources),
+            offset=readings[:, self.columns :].sum(1),
+            window=site.rows.window,
+            background=float(not pde),
+            **error,
+        )
 
     def true_error(self, snapshots: Array | None = None) -> Arrays:
         """The `readings` and fields of the true initial state, less those of the known one."""
@@ -301,33 +247,31 @@ class Model:
             problem = self.problem
             response = problem.forward([], (problem.state("truth") - problem.state("known"))[None], times)
             return {
-                "readings": response.readings[:, 0] * (self.case.sensors.operator != "pde"),
+                "readings": response.readings[:, 0] * (not self._hides_state),
                 **pack("fields", problem.at_vertices(response.fields)),
             }
 
         if self.case.initial.truth is None:
             return {"readings": np.zeros(len(self.site.rows))}
-        depends_on = (self._transport_key, self._state_key("truth"), self._state_key("known"), times)
-        return self._cached("Carrying the true initial state forward", depends_on, compute)
+        depends_on = (self.stages.transport, self.stages.state("truth"), self.stages.state("known"), times)
+        return self.stages.result("Carrying the true initial state forward", depends_on, compute)
 
     def finer_readings(self) -> Array | None:
         """The sources' readings with elements of one degree more, if that is cheap."""
         assert self.case.domain is not None
         mesh = self.site.mesh
         size = sizes.unknowns(len(mesh.points), mesh.dimension, self.case.domain.degree + 1)
-        if (
-            size > LARGEST_CHECK[mesh.dimension]
-            or self.case.flow.changes
-            or self.case.sensors.operator == "pde"
-        ):
+        affordable = size * max(len(self.case.sources) / FEW_SOURCES, 1) <= LARGEST_CHECK[mesh.dimension]
+        if not (affordable and self.columns) or self.case.flow.changes or self._hides_state:
             return None
 
         def compute() -> Arrays:
-            rough = self.varied(
-                self.case.replace({"solver.tolerance": max(self.case.solver.tolerance, 1e-4)})
-            )._discretise(1)
+            case = self.case.replace({"solver.tolerance": max(self.case.solver.tolerance, CHECK_TOLERANCE)})
+            finer = self.varied(case)._discretise(1)
             return {
-                "readings": rough.forward(rough.inputs[1], self._known_states(rough), np.zeros(0)).readings
+                "readings": finer.forward(finer.inputs[1], self._known_states(finer), np.zeros(0)).readings
             }
 
-        return self._cached("Estimating the discretisation error", self._sources_key, compute)["readings"]
+        return self.stages.result("Estimating the discretisation error", self.stages.sources, compute)[
+            "readings"
+        ]

@@ -1,0 +1,68 @@
+"""The cache of a site's PDE work. Each stage is kept under all that it depends on, and nothing else."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from .. import cache
+from ..arrays import Array
+from ..parallel import Team
+from ..progress import stage
+from ..site import Site
+
+type Arrays = dict[str, Array]
+
+
+class Stages:
+    """A stage may depend on `flow`, `transport`, `sources` and `state`. `geometry` stands for the mesh."""
+
+    def __init__(self, site: Site, team: Team, geometry: str | None) -> None:
+        self.site, self.case, self.team, self.geometry = site, site.case, team, geometry
+
+    @cached_property
+    def flow(self) -> Any:
+        keys = {key: value for key, value in self.case.flow if key not in ("path", "scale")}
+        return self.geometry, keys, self.case.solver.linear, self.case.solver.petsc
+
+    @cached_property
+    def transport(self) -> Any:
+        case, site = self.case, self.site
+        assert case.domain and case.time
+        inlets = [(source.boundary, source.inlet) for source in case.sources.values() if source.boundary]
+        physics = case.flow.scale, site.tables.get("flow"), case.transport, case.boundaries, inlets
+        numerics = case.domain.degree, site.clock.nodes, case.time.scheme, case.solver
+        reading = site.sites.start, site.sites.end, site.rows, case.sensors.operator == "pde"
+        return self.flow, physics, numerics, reading
+
+    @cached_property
+    def sources(self) -> Any:
+        shapes = [
+            (s.centre, s.width, s.region, s.boundary, s.footprint, s.strength)
+            for s in self.case.sources.values()
+        ]
+        histories = [self.site.tables.get(f"sources.{name}.known") for name in self.case.sources]
+        return self.transport, shapes, histories, self.state("known")
+
+    def state(self, key: str) -> Any:
+        initial = self.case.initial
+        given = self.site.tables.get(f"initial.{key}", getattr(initial, key))
+        return (given, initial.prior, self.case.inference.seed) if isinstance(given, str) else given
+
+    def key(self, *parts: Any) -> str | None:
+        """None for what is not to be cached."""
+        return cache.fingerprint(*parts) if self.case.solver.cache else None
+
+    def load(self, key: str | None) -> Arrays | None:
+        return self.team.first(lambda: cache.load(key)) if key else None
+
+    def store(self, key: str | None, arrays: Arrays) -> None:
+        if key and self.team.rank == 0:
+            cache.store(key, arrays)
+
+    def result(self, name: str, depends_on: Any, compute: Callable[[], Arrays]) -> Arrays:
+        key = self.key(name, depends_on)
+        if (arrays := self.load(key)) is None:
+            with stage(name):
+                arrays = compute()
+            self.store(key, arrays)
+        return arrays
