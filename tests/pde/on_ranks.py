@@ -10,7 +10,7 @@ from adr_inverse.workflow.new import EXAMPLES
 
 study = Case.load(EXAMPLES / "study").replace(
     {
-        "solver.cache": False,
+        "solver": {"cache": False, "tolerance": 1e-4},
         "time.steps": 20,
         "inference": None,
         "sensors": {"path": np.array([[0.4, 0.4], [0.2, 0.8]]), "times": [0, 0.25, 0.52, 1]},

@@ -11,7 +11,7 @@ TIMES = np.array([0.2, 0.5, 0.77, 1])
 
 
 def column(x, t, speed, spread, inlet, decay=0.0):
-    """A half-line after a unit step at its inlet: Ogata and Banks for a value, Lindstrom et al. for a flux."""
+    """A half-line after a unit step in its inlet's value, or (without decay) in the inflow."""
     root, fast = np.sqrt(4 * spread * t), np.sqrt(speed**2 + 4 * decay * spread)
     bell = np.exp(-(((x - speed * t) / root) ** 2) - decay * t)
     ahead, mirror = erfc((x - fast * t) / root), bell * erfcx((x + fast * t) / root)

@@ -21,29 +21,54 @@ def site(flow, shift=(0, 0), metre=1.0, second=1.0, gram=1.0, start=0.0, scheme=
 
     speed, spread = metre / second, metre**2 / second
     flows = {
-        "solved": {"kind": "navier-stokes", "viscosity": 0.02 * spread, "inlets": {"left": 0.7 * speed},
-                   "outlets": ["right"]},
-        "log": {"kind": "log", "path": {"time": start + second * np.array(WIND["time"]),
-                                        "vx": speed * np.array(WIND["vx"]), "vy": speed * np.array(WIND["vy"])}},
-    }  # fmt: skip
+        "solved": {
+            "kind": "navier-stokes",
+            "viscosity": 0.02 * spread,
+            "inlets": {"left": 0.7 * speed},
+            "outlets": ["right"],
+        },
+        "log": {
+            "kind": "log",
+            "path": {
+                "time": start + second * np.array(WIND["time"]),
+                "vx": speed * np.array(WIND["vx"]),
+                "vy": speed * np.array(WIND["vy"]),
+            },
+        },
+    }
     prior = {"mean": 2 * gram, "sd": gram, "length": 0.3 * second}
     history = gram * (2 + np.sin(np.linspace(0, 5, 21)))
     return Case(
-        domain={"box": at([[0, 0], [1, 1]]), "obstacles": [at([[0.5, 0.2], [0.6, 0.4]])], "cell_size": 0.125 * metre},
+        domain={
+            "box": at([[0, 0], [1, 1]]),
+            "obstacles": [at([[0.5, 0.2], [0.6, 0.4]])],
+            "cell_size": 0.125 * metre,
+        },
         flow=flows[flow],
-        transport={"diffusivity": 0.01 * spread, "longitudinal_dispersivity": 0.01 * metre, "decay": 0.2 / second},
+        transport={
+            "diffusivity": 0.01 * spread,
+            "longitudinal_dispersivity": 0.01 * metre,
+            "decay": 0.2 / second,
+        },
         time={"start": start, "end": start + second, "steps": 20, "scheme": scheme},
         sources={
-            "leak": {"centre": at([0.3, 0.55]), "width": 0.08 * metre, "strength": 0.1 * spread, "prior": prior,
-                     "truth": history},
+            "leak": {
+                "centre": at([0.3, 0.55]),
+                "width": 0.08 * metre,
+                "strength": 0.1 * spread,
+                "prior": prior,
+                "truth": history,
+            },
             "river": {"boundary": "left", "prior": prior, "truth": history[::-1]},
         },
         initial={"prior": {"mean": gram, "sd": 0.3 * gram, "length": 0.4 * metre}, "truth": "sample"},
-        sensors={"path": np.array(at([[0.1, 0.5], [0.45, 0.6], [0.6, 0.3], [1, 0.7]])),
-                 "times": (start + second * np.linspace(0, 1, 11)).tolist()},
+        sensors={
+            "path": np.array(at([[0.1, 0.5], [0.45, 0.6], [0.6, 0.3], [1, 0.7]])),
+            "times": (start + second * np.linspace(0, 1, 11)).tolist(),
+        },
         readings={"noise_sd": 0.05 * gram},
         solver={"cache": False},
-    )  # fmt: skip
+    )
 
 
 def answers(case, gram=1.0):
@@ -82,6 +107,7 @@ def test_a_late_start_in_other_units_with_each_scheme(scheme):
     check_close(found.dense_initial_map(), expected.dense_initial_map(), 1e-6)
 
 
+@pytest.mark.mpi
 def test_sensors_that_the_plume_never_reaches_leave_the_prior():
     changes = {
         "flow": uniform(1),

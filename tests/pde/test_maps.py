@@ -60,8 +60,9 @@ def test_the_adjoint_identity_in_a_steady_flow(scheme, sides):
     check_adjoint_identity(unknown_start(0.125, [0, 0.05, 0.52, 1], changes))
 
 
-@pytest.mark.mpi
-@pytest.mark.parametrize("scheme", ["exponential", "crank-nicolson", "implicit-euler"])
+@pytest.mark.parametrize(
+    "scheme", ["exponential", "crank-nicolson", pytest.param("implicit-euler", marks=pytest.mark.mpi)]
+)
 @pytest.mark.parametrize(
     "sides", [{"transport.diffusivity": 0.1}, OPEN], ids=["plain", "stabilised-with-values"]
 )
@@ -174,3 +175,9 @@ def test_a_sensor_on_the_inlet_reads_its_history(scheme, method):
     hats = np.array([np.interp(times, maps.nodes, row) for row in np.eye(21)]).T
     check_close(maps.source_map, hats, 1e-7)
     assert np.abs(maps.dense_initial_map()).max() < 1e-12
+
+
+@pytest.mark.parametrize(("end", "tolerance"), [(1e-6, 1e-7), (1, 1e-12)])
+def test_stepping_does_not_chase_round_off(end, tolerance):
+    changes = {"flow": uniform(0.5, 0.2), "time.end": end, "solver.tolerance": tolerance}
+    check_fast_against_full(unknown_start(0.2, [end / 2, end], changes | {"sources.b": {"boundary": "left"}}))

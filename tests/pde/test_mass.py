@@ -87,3 +87,10 @@ def test_a_sensor_on_every_vertex_reads_its_value(dimension):
 
     found = readings(box_case([1] * dimension, 0.2, points, [0], {"initial.known": state}))
     check_close(found[:, 0], state(points), 1e-10)
+
+
+@pytest.mark.parametrize(("degree", "diffusivity"), [(1, 1e-4), (2, 0.05), (2, 1e-3)])
+def test_a_uniform_state_stays_uniform_in_a_closed_flow(degree, diffusivity):
+    changes = {"domain.degree": degree, "transport.diffusivity": diffusivity, "initial": {"known": 50}}
+    changes |= {"sources": None, "readings": None, "time.scheme": None}
+    check_close(readings(study_case(changes)), 50, 1e-9)

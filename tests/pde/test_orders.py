@@ -75,6 +75,7 @@ def test_order_in_time_under_a_changing_flow(scheme):
     check_order(errors, order - 0.1, order + 0.1)
 
 
+@pytest.mark.mpi
 @pytest.mark.parametrize("steps", [1, 2, 7])
 def test_the_default_scheme_is_exact_for_linear_histories(steps):
     check(parabola_error("exponential", steps, lambda t: 1 + t, lambda t: 1, lambda t: 1, uniform(1)), 1e-8)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -211,9 +212,10 @@ class Discretisation:
 
     def mean_velocity(self) -> Array:
         """The run's mean flow at the vertices, on the first rank."""
-        nodes = np.linspace(*self.site.clock.nodes[[0, -1]], 9 if self.case.flow.changes else 2)
+        start, end = self.site.clock.nodes[[0, -1]]
+        nodes = np.linspace(start, end, 9 if self.case.flow.changes else 2)
         values, space = (
-            np.mean([self.velocity.during(*pair) for pair in zip(nodes, nodes[1:], strict=False)], axis=0),
+            np.mean([self.velocity.during(*pair) for pair in pairwise(nodes)], axis=0),
             self.velocity.space,
         )
         return (

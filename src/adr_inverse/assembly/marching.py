@@ -1,4 +1,4 @@
-"""Every time scheme on the full system: the fast path's oracle, and its stand-in when no small basis exists."""
+"""Every time scheme on the full system: the fast path's oracle, and its stand-in when no basis is small."""
 
 from collections.abc import Iterator
 
@@ -15,6 +15,7 @@ from .timegrid import TimeGrid
 
 MOST_HALVINGS = 12
 CHECK_EVERY = 8
+ROUND_OFF = 1e-13  # of one substep, whose coefficients cancel
 
 
 def march(
@@ -50,14 +51,15 @@ def march(
 
     yield states
     for at in tracked(range(len(grid.times) - 1), "time steps"):
-        # The exponential is matched by substeps. Their number is tested where the state is rough, then now and then.
+        # Substeps match the exponential. Their number is tested where the state is rough, then now and then.
         if scheme in NAMED or (at > last_kink + 4 and at % CHECK_EVERY):
             states = cross(at, halvings)
         else:
             halvings = max(halvings - 1, 0)
             coarse, fine = cross(at, halvings), cross(at, halvings + 1)
             largest = np.maximum(0.01 * largest, norms(fine))
-            while (norms(fine - coarse) > tolerance * 0.1 * largest + 1e-90).any():
+            noise = ROUND_OFF * np.maximum(norms(states), largest) + 1e-90
+            while (norms(fine - coarse) > tolerance * 0.1 * largest + noise * 2**halvings).any():
                 if (halvings := halvings + 1) > MOST_HALVINGS:
                     raise SolverError(
                         "Time stepping did not reach solver.tolerance. Raise it, or raise time.steps."

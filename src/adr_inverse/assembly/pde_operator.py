@@ -1,4 +1,4 @@
-"""The paper's PDE operator (4.3b): the scheme's own residual, divided by its masses so that it tends to s(x)θ(t).
+"""The paper's PDE operator (4.3b): the scheme's residual, divided by its masses so that it tends to s(x)θ(t).
 
 The scheme makes that residual equal to the load, so the operator's maps need no solve, and the initial state
 lies in its kernel. `on_solution` applies it to a solved state instead.
@@ -15,7 +15,7 @@ from .timegrid import TimeGrid
 
 
 def _at_sites(problem: Discretisation, loads: Array, divide: bool = True) -> Array:
-    """Load vectors as densities at the sites: (sites, loads). P2 has no lumped mass, so it takes the full one."""
+    """Load vectors as densities at the sites: (sites, loads). P2 cannot lump, so it takes the full mass."""
     system = problem.sweeps.system
     loads = loads * system.free
     if divide and problem.space.degree == 1:

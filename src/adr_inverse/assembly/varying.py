@@ -44,8 +44,8 @@ class VaryingSweeps:
             self._panel, self._flow = panel, flow
         return self._current
 
-    def _histories(self, drives: Drives, extra: int) -> Array:
-        """Each column's value of each load's history at the grid's times: sparse, (columns, loads × times)."""
+    def _histories(self, drives: Drives, extra: int) -> Any:
+        """Each column's history for each load at the grid's times: sparse, (columns, loads × times)."""
         hats = TimeGrid(self.grid.nodes).weights(self.grid.times, 0 * self.grid.times).T
         parts = [hats if history is None else (history @ hats)[None] for history in drives]
         return sparse.block_diag([*parts, np.zeros((extra, 0))], format="csc")

@@ -43,7 +43,8 @@ def _unscaled(
 ) -> tuple[Space | None, Callable[[float, float], Array]]:
     flow = site.case.flow
     if flow.kind == "log":
-        return None, lambda start, stop: _mean_of_log(*site.tables["flow"], start, stop)
+        times, logged = site.tables["flow"]
+        return None, lambda start, stop: _mean_of_log(times, logged, start, stop)
     if flow.function is not None:
         nodal, function = Space(grid, 2), flow.function
 
@@ -78,7 +79,6 @@ def evaluate(
     values = np.asarray(function(*arguments), dtype=float)
     fits = values.shape in (shape, shape[1:]) and np.isfinite(values).all()
     if not all(grid.team.everyone(fits)):
-        raise InputError(
-            f"{key}: must return finite values, one {'row' if len(shape) > 1 else 'number'} for each row of its points."
-        )
+        each = "row" if len(shape) > 1 else "number"
+        raise InputError(f"{key}: must return finite values, one {each} for each row of its points.")
     return np.broadcast_to(values, shape)

@@ -33,7 +33,7 @@ def boundary_velocity(space: Space, flow: Flow) -> Array:
 
 
 def _developed_profile(space: Space, name: str, facets: Array) -> Array:
-    """Laminar duct flow of mean speed one: −Δw = const on the inlet and w = 0 on its rim, directed inwards."""
+    """Inward duct flow of mean speed one: −Δw = const on the inlet, and w = 0 on its rim."""
     grid, team = space.grid, space.team
     surface, normal = grid.surface(name, 4), ufl.FacetNormal(grid.domain)
     trial, test = ufl.TrialFunction(space.functions), ufl.TestFunction(space.functions)
@@ -49,7 +49,8 @@ def _developed_profile(space: Space, name: str, facets: Array) -> Array:
     inner = np.concatenate(team.everyone(inner[inner < space.size] + space.index_map.local_range[0]))
     if not len(inner) or np.linalg.norm(inward) < 0.9 * weights.sum():
         raise InputError(
-            f"flow.inlets: '{name}' must be a flat piece of the boundary, at least two cells wide. Use flow.walls."
+            f"flow.inlets: '{name}' must be a flat piece of the boundary, at least two cells wide. "
+            "Use flow.walls."
         )
     profile = np.zeros(space.total)
     profile[inner] = scipy.sparse.linalg.spsolve(
@@ -57,4 +58,4 @@ def _developed_profile(space: Space, name: str, facets: Array) -> Array:
     )
     profile *= weights.sum() / (weights @ profile)
     local = space.index_map.local_to_global(np.arange(len(space.points), dtype=np.int32))
-    return np.outer(profile[local], inward / np.linalg.norm(inward))
+    return np.outer(profile[local], np.array(inward) / np.linalg.norm(inward))

@@ -38,7 +38,7 @@ def gaussian(space: Space, centre: Array, width: float) -> Array:
 
 
 def integrate(space: Space, density: Callable[[Array], Array], selected: Array, degree: int) -> Array:
-    """The moments of `density`, a function of (…, dimension) points from the mesh's origin, on `selected` cells."""
+    """The moments on `selected` cells of `density`, a function of (…, dimension) points from the origin."""
     grid, mesh = space.grid, space.grid.mesh
     points, weights = basix.make_quadrature(space.element.cell_type, degree)
     barycentric = np.column_stack([1 - points.sum(1), points])

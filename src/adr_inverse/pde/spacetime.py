@@ -67,7 +67,8 @@ class SpaceTime:
         self._solver.solve(vector, solution)
         if (reason := self._solver.getConvergedReason()) <= 0:
             raise SolverError(
-                f"The space-time solve failed (PETSc reason {reason}). Use fewer steps or another time.scheme."
+                f"The space-time solve failed (PETSc reason {reason}). "
+                "Use fewer steps or another time.scheme."
             )
         states = solution.array_r.reshape(-1, self.count).T.copy()
         return states * self.system.free if self.system.transposed else states

@@ -27,7 +27,7 @@ STABLE_PECLET = 1.5
 
 @dataclass(frozen=True)
 class Load:
-    """What one history drives: a footprint's cell moments, values on boundaries, and inflow concentrations."""
+    """What one history drives: a footprint's cell moments, boundary values, and inflow concentrations."""
 
     moments: Array | None = None
     values: dict[str, float] = field(default_factory=dict)
@@ -99,8 +99,15 @@ class System:
 class Transport:
     """Assembles the system for a velocity: one vector, or one at each node and ghost of `velocity_space`."""
 
-    def __init__(self, space: Space, coefficients: Coefficients, loads: list[Load], velocity_space: Space | None,
-                 top_speed: float, settings: Settings) -> None:  # fmt: skip
+    def __init__(
+        self,
+        space: Space,
+        coefficients: Coefficients,
+        loads: list[Load],
+        velocity_space: Space | None,
+        top_speed: float,
+        settings: Settings,
+    ) -> None:
         self.space, self.loads, self.settings, self.grid = space, loads, settings, space.grid
         grid, dimension = space.grid, space.grid.mesh.dimension
         given: dict[str, Any] = dict(coefficients)

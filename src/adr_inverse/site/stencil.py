@@ -32,8 +32,8 @@ def cluster_rows(centres: int, dimension: int, times: Array, lag: float, clock: 
 
 @dataclass(frozen=True)
 class Stencil:
-    """`members` lists, for each value of the operator, the rows of: the centre, its neighbours, and the centre
-    one `lag` earlier and later."""
+    """`members` lists, for each value of the operator, the rows of: the centre, its neighbours, and the
+    centre one `lag` earlier and later."""
 
     members: Array
     spacing: float
@@ -50,7 +50,7 @@ class Stencil:
         return cls(found[(np.abs(keys[found] - wanted) <= 1e-6 * lag).all(1)], spacing, lag)
 
     def weights(self, velocity: Array, transport: Transport, count: int) -> Any:
-        """R ∂c/∂t + v·∇c − D Δc + λc as a sparse matrix on `count` readings. `velocity` is (values, dimension)."""
+        """R ∂c/∂t + v·∇c − D Δc + λc, sparse on `count` readings. `velocity` is (values, dimension)."""
         given: dict[str, Any] = dict(transport)
         spread = (
             given["diffusivity"] + given["longitudinal_dispersivity"] * np.linalg.norm(velocity, axis=1)
