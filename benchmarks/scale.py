@@ -50,11 +50,11 @@ def ranks(share: float) -> None:
 
 
 def growth(share: float) -> None:
+    sizes = BASE | {"vertices": int(share * BASE["vertices"])}
     table(
-        "Ten times each size, from " + ", ".join(f"{size:,} {name}" for name, size in BASE.items()),
+        "Ten times each size, from " + ", ".join(f"{size:,} {name}" for name, size in sizes.items()),
         ["Ten times the", "Seconds in `run`", "Time ratio", "Peak MB", "Memory ratio"],
     )
-    sizes = BASE | {"vertices": int(share * BASE["vertices"])}
     base = run(**sizes)
     row("(base)", inside(base), 1.0, base.megabytes, 1.0)
     for name, size in sizes.items():
