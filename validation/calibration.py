@@ -34,7 +34,9 @@ def site_maps(name):
 
 def history(shape, rng):
     if shape == "smooth":
-        waves = np.sin(np.outer(NODES, rng.uniform(2, 12, 3)) + rng.uniform(0, 6.3, 3)) @ rng.uniform(0.1, 0.35, 3)
+        waves = np.sin(np.outer(NODES, rng.uniform(2, 12, 3)) + rng.uniform(0, 6.3, 3)) @ rng.uniform(
+            0.1, 0.35, 3
+        )
         return 1 + waves
     if shape == "pulse":
         return np.exp(-0.5 * ((NODES - rng.uniform(0.1, 0.8)) / rng.uniform(0.015, 0.08)) ** 2)
@@ -48,8 +50,12 @@ def one_case(seed):
     truth = 10 ** rng.uniform(-6, 6) * history(shape, rng)
     clean = maps.source_map @ truth
     noise, background = clean.max() * 10 ** rng.uniform(-2.7, -1), clean.max() * rng.choice([0, 0.3, 10])
-    # The background is either everywhere for good, or there at the start and then flushed out.
-    values = clean + background * (maps.level if rng.random() < 0.3 else 1) + noise * rng.standard_normal(len(clean))
+    # The background stays, or is flushed out. Below an inlet no readings could tell which, so there it stays.
+    values = (
+        clean
+        + background * (maps.level if rng.random() < 0.3 and seed // 3 % 2 else 1)
+        + noise * rng.standard_normal(len(clean))
+    )
     readings = pd.DataFrame({"sensor": maps.sensor, "time": maps.time, "value": values})
     results = adr.run(adr.Case(readings={"path": readings}, inference={"seed": seed}), maps=maps)
     total, bands, wanted = results.total("s"), results.sources, np.trapezoid(truth, NODES)

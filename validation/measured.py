@@ -30,7 +30,9 @@ def inlet_case(length, cell_size, velocity, diffusivity, end, steps, readings, *
 
 
 def skaggs_kabala(data):
-    samples, truth = (pd.read_csv(data / "skaggs_kabala" / name) for name in ("samples.csv", "true_history.csv"))
+    samples, truth = (
+        pd.read_csv(data / "skaggs_kabala" / name) for name in ("samples.csv", "true_history.csv")
+    )
     readings = pd.DataFrame({"x": samples["x"], "time": 300.0, "value": samples["noisy"]})
     case = inlet_case(400, 1.0, 1.0, 1.0, 300, 120, readings, initial={"known": 0})
     return case.replace({"sources.inlet.nonnegative": True}), truth
@@ -42,7 +44,9 @@ def sand_column(data):
 
 
 def oak_creek(data):
-    record = pd.read_csv(data / "oak_creek" / "reach4_release2.csv").set_axis(["time", "upstream", "value"], axis=1)
+    record = pd.read_csv(data / "oak_creek" / "reach4_release2.csv").set_axis(
+        ["time", "upstream", "value"], axis=1
+    )
     record = record[record["time"] <= 6000]
     case = inlet_case(160, 0.5, 0.0495, 0.127, 6000, 200, record.assign(x=92.0))
     return case, pd.DataFrame({"time": record["time"], "value": record["upstream"] - 0.254})
@@ -73,7 +77,9 @@ def main(data, picture=None):
         wanted = np.interp(history["time"], truth["time"], truth["value"], right=0)
         error = np.linalg.norm(history["mean"] - wanted) / np.linalg.norm(wanted)
         measured = np.trapezoid(truth["value"], truth["time"])
-        print(f"relative error {error:.3f}; total {total['mean']:.4g} ({total['lower']:.4g} to {total['upper']:.4g}) against {measured:.4g}")
+        print(
+            f"relative error {error:.3f}; total {total['mean']:.4g} ({total['lower']:.4g} to {total['upper']:.4g}) against {measured:.4g}"
+        )
         if make is sand_column:
             plateau = history["mean"][history["time"].between(1, 5)]
             print(f"plateau on 1 to 5: {plateau.min():.3f} to {plateau.max():.3f}")
@@ -84,7 +90,11 @@ def main(data, picture=None):
             top.axvspan(*period, color="0.9", zorder=0)
         top.set(title=name, xlabel="time", ylabel="inlet concentration")
         fit = results.fit.assign(x=results.fit["sensor"].astype(float))
-        along, curves = ("x", [fit.sort_values("x")]) if make is skaggs_kabala else ("time", [own for _, own in fit.groupby("x")])
+        along, curves = (
+            ("x", [fit.sort_values("x")])
+            if make is skaggs_kabala
+            else ("time", [own for _, own in fit.groupby("x")])
+        )
         bottom.plot(fit[along], fit["value"], "k.", markersize=3, label="readings")
         for index, own in enumerate(curves):
             bottom.plot(own[along], own["fitted"], "C1", linewidth=1, label=None if index else "fit")

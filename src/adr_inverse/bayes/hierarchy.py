@@ -25,7 +25,7 @@ type Design = Callable[[tuple[float, ...]], Array | None]
 """From the physical scores to the readings' columns with their offset last, or None where impossible."""
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=16)
 def _unit_factor(nodes: tuple[float, ...], length: float, free_mean: bool) -> Array:
     factor = matern(nodes, 0.0, 1.0, length).factor
     return np.column_stack([factor, np.ones(len(nodes))]) if free_mean else factor
@@ -131,7 +131,7 @@ class Hierarchy:
 
     @cached_property
     def _white_rows(self) -> Callable[[tuple[float, ...], tuple[float, float]], Array | None]:
-        @lru_cache(maxsize=4)
+        @lru_cache(maxsize=32 if self.physical else 4)  # one for each walker
         def white_rows(physical: tuple[float, ...], shape: tuple[float, float]) -> Array | None:
             whiten = self._noise(*shape).whiten
             if self.unknowns and not self.physical:
@@ -149,6 +149,8 @@ class Hierarchy:
             scale *= Burst.envelope(
                 np.array(term.nodes), *(self.value(size, scores) for size in vars(term.burst).values())
             )
+        if term.pauses:
+            scale *= np.hypot(term.pauses.active, self.value(term.pauses.rest, scores))
         return Gaussian(np.full(term.size, term.mean or 0.0), scale[:, None] * unit)
 
     def log_evidence(self, scores: Array) -> float:

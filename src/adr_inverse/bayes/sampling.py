@@ -156,14 +156,16 @@ def run_chains(
     density: LogDensity,
     start: Draws,
     rng: np.random.Generator,
+    watched: int,
     wanted: int,
     budget: int,
     jump: Jump | None = None,
 ) -> Draws:
-    """emcee, with differential evolution and independent draws from a fitted proposal.
+    """emcee, with differential evolution and draws from a fitted proposal, of all variables or of a few.
 
-    The proposal is refitted during a warm-up that is then dropped. The run goes on until every variable has
-    `wanted` effective draws and an R-hat below CONVERGED_R_HAT, or until `budget` densities.
+    The first third of each chain is dropped, and the proposal is refitted at ever longer intervals. The run
+    goes on until the first `watched` variables have `wanted` effective draws and an R-hat below
+    CONVERGED_R_HAT, or until `budget` densities.
     """
     import emcee
 
@@ -175,25 +177,37 @@ def run_chains(
         fresh = proposal.sample(random, len(points))
         return fresh, proposal.log_density(points) - proposal.log_density(fresh)
 
-    moves = [
-        (emcee.moves.MHMove(independent), 0.7),
-        (emcee.moves.DEMove(sigma=0.3, live_dangerously=True), 0.3),
-    ]
+    def partial(points: Array, random: Any) -> tuple[Array, Array]:
+        chosen = (
+            np.arange(size) < watched if random.rand() < 0.4 else random.permutation(size) < max(size // 3, 1)
+        )
+        precision = np.linalg.inv(proposal.root @ proposal.root.T)
+        covariance = np.linalg.inv(precision[chosen][:, chosen])
+        centres = (
+            proposal.centre[chosen]
+            - (points - proposal.centre)[:, ~chosen] @ precision[~chosen][:, chosen] @ covariance
+        )
+        offsets, fresh = Student(np.zeros(chosen.sum()), np.linalg.cholesky(covariance)), points.copy()
+        fresh[:, chosen] = centres + offsets.sample(random, len(points))
+        return fresh, offsets.log_density(points[:, chosen] - centres) - offsets.log_density(
+            fresh[:, chosen] - centres
+        )
+
+    jumps = [(independent, 0.5), (partial, 0.25), *([(jump, 0.25)] if jump else [])]
+    moves = [(emcee.moves.MHMove(each), weight) for each, weight in jumps]
     sampler = emcee.EnsembleSampler(
-        walkers, size, density, moves=moves + ([(emcee.moves.MHMove(jump), 1.0)] if jump else [])
+        walkers, size, density, moves=[*moves, (emcee.moves.DEMove(sigma=0.3, live_dangerously=True), 0.2)]
     )
-    random = np.random.RandomState(rng.integers(2**32))
-    state = emcee.State(start.resample(rng, walkers), random_state=random.get_state())
-    for _ in range(3):
-        state = sampler.run_mcmc(state, 25, skip_initial_state_check=True)
-        recent = sampler.get_chain(discard=sampler.iteration // 3, flat=True)
-        proposal = proposal.refitted(recent, np.full(len(recent), 1 / len(recent)), len(recent) / 10)
-    sampler.reset()
+    state = emcee.State(
+        start.resample(rng, walkers), random_state=np.random.RandomState(rng.integers(2**32)).get_state()
+    )
     while True:
-        state = sampler.run_mcmc(state, max(50, sampler.iteration // 3), skip_initial_state_check=True)
-        chains = sampler.get_chain().swapaxes(0, 1)
-        least, worst = np.min(effective_size(chains)), np.max(r_hat(chains))
-        log.info("  %d draws, %.0f effective, R-hat %.3f", walkers * sampler.iteration, least, worst)
+        state = sampler.run_mcmc(state, max(30, sampler.iteration // 4), skip_initial_state_check=True)
+        chains = sampler.get_chain(discard=sampler.iteration // 3).swapaxes(0, 1)
+        points = chains.reshape(-1, size)
+        weights = np.full(len(points), 1 / len(points))
+        proposal = proposal.refitted(points, weights, len(points) / 10)
+        least, worst = np.min(effective_size(chains[..., :watched])), np.max(r_hat(chains[..., :watched]))
+        log.info("  %d draws, %.0f effective, R-hat %.3f", len(points), least, worst)
         if (least >= wanted and worst < CONVERGED_R_HAT) or walkers * sampler.iteration >= budget:
-            points = chains.reshape(-1, size)
-            return Draws(points, np.full(len(points), 1 / len(points)), proposal, start.log_evidence, chains)
+            return Draws(points, weights, proposal, start.log_evidence, chains)

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.special import ndtri
 
 from ..arrays import Array, groups
-from .gaussian import Posterior
+from .gaussian import Gaussian, Posterior
 from .hierarchy import Hierarchy
 from .posteriors import joint
 from .sampling import climb
-from .terms import Burst, Discrepancy, Size, Term, Uniform, Unknown
+from .terms import Burst, Discrepancy, Pauses, Size, Term, Uniform, Unknown
 from .truncated import approximate_nonnegative
 
 # A term that is there by chance in about one case in a thousand.
@@ -171,12 +171,7 @@ def with_bursts_if_needed(fit: Fit) -> Fit:
     for index, term in enumerate(fit.hierarchy.wanted):
         if isinstance(term.scale, Unknown) and term.size >= FEWEST_READINGS:
             burst, fresh = _burst_about(fit, term)
-            wanted = (
-                *fit.hierarchy.wanted[:index],
-                replace(term, burst=burst),
-                *fit.hierarchy.wanted[index + 1 :],
-            )
-            hierarchy = replace(fit.hierarchy, wanted=wanted)
+            hierarchy = _with_term(fit.hierarchy, index, replace(term, burst=burst))
             other = Fit.of(hierarchy, [hierarchy.carry(fit.hierarchy, fit.scores, fresh)])
             fit = other if other.height > fit.height + BURST_LOG_ODDS else fit
     return fit
@@ -198,6 +193,38 @@ def _burst_about(fit: Fit, term: Term) -> tuple[Burst, dict[str, float]]:
         burst.width.factor
     )
     return burst, {burst.time.key: float(time), burst.width.key: float(width)}
+
+
+def with_pauses(fit: Fit, names: tuple[str, ...]) -> Fit:
+    """Let these histories be all but zero where the readings show no release.
+
+    A Gaussian prior cut at zero keeps every node clearly above it, which over a long pause inflates the total.
+    """
+    for index, term in enumerate(fit.hierarchy.wanted):
+        if term.name in names and isinstance(term.scale, Unknown) and not term.mean:
+            active = _releasing(fit.posterior.marginal(fit.hierarchy.slice_of(term)))
+            if not active.all():
+                pauses = Pauses(active, Unknown(f"sources.{term.name}.pause", 1e-3, 10.0))
+                other = fit.refit(_with_term(fit.hierarchy, index, replace(term, pauses=pauses)))
+                fit = other if other.height > fit.height - 1 else fit
+    return fit
+
+
+def _releasing(history: Gaussian) -> Array:
+    """The stretches above zero in which some short mean is clearly so, widened by a node."""
+    apart = np.abs(np.subtract.outer(*[np.arange(history.size)] * 2))
+    means = [
+        history.predict(1.0 * (apart <= reach)) for reach in (0, 1, history.size // 20, history.size // 8)
+    ]
+    clear = np.any([law.mean > SIGNIFICANT * law.sd for law in means], axis=0)
+    above = history.mean > np.minimum(history.sd / 2, 0.03 * history.mean.max())
+    stretch = np.cumsum(~above)
+    active = above & np.isin(stretch, stretch[clear & above])
+    return (apart <= 1) @ active if active.any() else np.ones(history.size, dtype=bool)
+
+
+def _with_term(hierarchy: Hierarchy, index: int, term: Term) -> Hierarchy:
+    return replace(hierarchy, wanted=(*hierarchy.wanted[:index], term, *hierarchy.wanted[index + 1 :]))
 
 
 def under_constraint(fit: Fit, nonnegative: Array, discrepancy: bool) -> Fit:

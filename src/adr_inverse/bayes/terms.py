@@ -57,6 +57,14 @@ class Burst:
 
 
 @dataclass(frozen=True)
+class Pauses:
+    """Where a history is not `active`, its prior sd is only a share `rest` of what it would be."""
+
+    active: Array
+    rest: Unknown
+
+
+@dataclass(frozen=True)
 class Term:
     """Some `columns` of the design, with a Gaussian prior on their coefficients.
 
@@ -71,6 +79,7 @@ class Term:
     length: Size = 1.0
     nodes: tuple[float, ...] | None = None
     burst: Burst | None = None
+    pauses: Pauses | None = None
 
     @property
     def size(self) -> int:
@@ -78,7 +87,8 @@ class Term:
 
     @property
     def sizes(self) -> list[Size]:
-        return [self.scale, self.length, *(vars(self.burst).values() if self.burst else ())]
+        burst = vars(self.burst).values() if self.burst else ()
+        return [self.scale, self.length, *burst, *([self.pauses.rest] if self.pauses else [])]
 
 
 @dataclass(frozen=True)

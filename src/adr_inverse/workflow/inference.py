@@ -17,6 +17,7 @@ from ..bayes.selection import (
     under_constraint,
     with_bursts_if_needed,
     with_discrepancy_if_needed,
+    with_pauses,
     without_idle_term,
 )
 from ..bayes.tiling import Tiling
@@ -45,10 +46,11 @@ class Exploration:
 
 @dataclass(frozen=True)
 class Rules:
-    """Whether a discrepancy may be added, and the sources that cannot be negative."""
+    """Whether a discrepancy and bursts may be added, and the sources that cannot be negative."""
 
     discrepancy: bool
     nonnegative: tuple[str, ...] = ()
+    bursts: bool = True
 
     def mask(self, hierarchy: Hierarchy) -> Array | None:
         if not self.nonnegative:
@@ -63,11 +65,12 @@ def choose_terms(fit: Fit, rules: Rules) -> tuple[Fit, Fit]:
     chosen = with_discrepancy_if_needed(fit) if rules.discrepancy else fit
     if any(term.name == "level" and term.scale for term in fit.hierarchy.nuisance):
         chosen = without_idle_term(chosen, "level")
-    chosen = with_bursts_if_needed(chosen)
+    chosen = with_bursts_if_needed(chosen) if rules.bursts else chosen
     if chosen.hierarchy.discrepancy and any(term.burst for term in chosen.hierarchy.wanted):
         # The misfit may have been a sharp release that one scale could not follow.
         plain = chosen.refit(replace(chosen.hierarchy, discrepancy=None))
         chosen = chosen if chosen.height > plain.height + DECISIVE_LOG_ODDS else plain
+    chosen = with_pauses(chosen, rules.nonnegative) if rules.bursts else chosen
     mask = rules.mask(chosen.hierarchy)
     return chosen if mask is None else under_constraint(chosen, mask, rules.discrepancy), fit
 

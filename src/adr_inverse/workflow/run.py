@@ -168,7 +168,9 @@ def infer(
         explore = Physics(site, columns, maps, correct, serial, solve_maps).explore
     explorations: dict[str, Exploration] = {}
     answers: dict[str, Answer] = {}
-    nonnegative = tuple(name for name, source in case.sources.items() if source.nonnegative and name in maps.sources)
+    nonnegative = tuple(
+        name for name, source in case.sources.items() if source.nonnegative and name in maps.sources
+    )
     for method in dict.fromkeys(("marginal", *case.inference.methods)):
         family = method if method in WITHOUT_ERROR else "marginal"
         if family not in explorations:

@@ -70,14 +70,20 @@ def accuracy(history: pd.DataFrame) -> dict[str, float]:
     }
 
 
-def parameter_tables(site: Site, exploration: Exploration, rng: np.random.Generator) -> tuple[dict[str, Array], pd.DataFrame]:
+def parameter_tables(
+    site: Site, exploration: Exploration, rng: np.random.Generator
+) -> tuple[dict[str, Array], pd.DataFrame]:
     """The draws of each uncertain number, and their summary."""
     draws, rows = {}, []
     for at, (key, prior) in enumerate(site.case.uncertain().items()):
         assert exploration.draws.chains is not None
         chains = exploration.draws.chains[..., at]
         # Hidden error widens the posterior, but never beyond the prior.
-        extra = 0 if exploration.hidden is None else min(exploration.hidden[at], np.sqrt(max(1 - chains.var(), 0)))
+        extra = (
+            0
+            if exploration.hidden is None
+            else min(exploration.hidden[at], np.sqrt(max(1 - chains.var(), 0)))
+        )
         draws[key] = np.vectorize(prior.at)(chains + extra * rng.standard_normal(chains.shape))
         mixing = {"r_hat": float(r_hat(chains)), "ess": float(effective_size(chains))}
         rows.append({"key": key} | _row(Marginals(draws[key].reshape(-1, 1))) | mixing)
@@ -143,15 +149,15 @@ def convergence_findings(
     if figures.get("reduced_model_error", 0) > 2.5 * ALLOWED_ERROR:
         reasons.append(f"the reduced model's log-likelihood is off by {figures['reduced_model_error']:.2g}")
     if answer.mixture.samples is not None:
-        histories = answer.mixture.draw(np.random.default_rng(0), integrate.shape[1])
         chains = answer.mixture.samples[..., : integrate.shape[1]]
-        # Each part has its own scales, so chains are compared after removing what the parts differ by.
-        centred = (
-            np.concatenate(list(chains - chains.mean((1, 2), keepdims=True)), axis=1)
-            if len(chains) > 1
-            else histories
+        each = np.concatenate(
+            [chains[..., :: max(integrate.shape[1] // 60, 1)], chains @ integrate.T], axis=-1
         )
-        watched = np.dstack([centred[..., :: max(integrate.shape[1] // 60, 1)], centred @ integrate.T])
+        # Each part has its own scales, so the chains are compared in units of their part.
+        watched = np.concatenate(
+            list((each - each.mean((1, 2), keepdims=True)) / (each.std((1, 2), keepdims=True) + 1e-300)),
+            axis=1,
+        )
         figures |= {
             "nonnegative_r_hat": float(np.nanmax(r_hat(watched))),
             "nonnegative_ess": float(np.nanmin(effective_size(watched))),

@@ -8,7 +8,7 @@ import numpy as np
 from ..arrays import Array
 from ..bayes import surrogate
 from ..bayes.hierarchy import Hierarchy
-from ..bayes.sampling import Draws, Student, laplace, run_chains
+from ..bayes.sampling import laplace, run_chains, weigh
 from ..bayes.selection import Fit
 from ..bayes.tiling import Tiling
 from ..case import Case
@@ -130,6 +130,7 @@ class Physics:
                 reduced.hierarchy.log_density,
                 reduced.draws,
                 rng,
+                size,
                 self.site.case.inference.samples,
                 MOST_DENSITIES,
             )
@@ -139,7 +140,8 @@ class Physics:
             Fit(reduced.hierarchy, peak.scores, rules.mask(reduced.hierarchy)),
             plain,
             draws,
-            diagnostics=diagnostics, hidden=hidden
+            diagnostics=diagnostics,
+            hidden=hidden,
         )
 
     def _locate(self, name: str, hierarchy: Hierarchy, rules: Rules, rng: np.random.Generator) -> Exploration:
@@ -190,7 +192,8 @@ class Physics:
                 hierarchy,
                 [np.r_[coarse.centres[at], scales] for at in best if np.isfinite(coarse.values[at])],
             )
-            peak, plain = _with_terms(peak, rules)
+            # A burst's time is tied to the position, and the map needs scales that are not.
+            peak, plain = _with_terms(peak, replace(rules, bursts=False))
             hierarchy, scales = peak.hierarchy, peak.scores[size:]
             density = given(hierarchy, scales)
             tiling = (Tiling.regular(density, lower, upper) if hierarchy.unknowns else coarse).refined(
@@ -199,18 +202,18 @@ class Physics:
         with stage("Sampling the source's position"):
             peak = Fit(hierarchy, np.r_[tiling.peak, scales], rules.mask(hierarchy))
             proposal = laplace(hierarchy.log_density, peak.scores)
-            points = np.column_stack([tiling.centres, np.tile(scales, (len(tiling.centres), 1))])
-            scales_evidence = np.log(proposal.root.diagonal()[size:] * np.sqrt(2 * np.pi)).sum()
-            start = Draws(
-                points,
-                tiling.shares(),
-                Student(proposal.centre, proposal.root),
-                tiling.log_integral + scales_evidence,
+            start = weigh(hierarchy.log_density, proposal, rng, 30, 800)
+            # Importance sampling sees the highest mode alone, and the map tells what share that is.
+            near = proposal.log_density(
+                np.column_stack([tiling.centres, np.tile(scales, (len(tiling.centres), 1))])
             )
+            share = tiling.shares()[near > near.max() - 15].sum()
+            start = replace(start, log_evidence=start.log_evidence - np.log(share))
             draws = run_chains(
                 hierarchy.log_density,
                 start,
                 rng,
+                size,
                 site.case.inference.samples,
                 MOST_DENSITIES // 3,
                 tiling.jump,
