@@ -35,10 +35,15 @@ def test_the_sampled_posterior_matches_quadrature_of_the_analytic_solution():
 
     values = breakthrough(1.2, 0.03) + 0.05 * np.random.default_rng(0).standard_normal(len(times))
     changes = {
-        "domain.degree": 2, "sources": None, "boundaries.left": {"value": 1}, "initial.known": 0, "sensors": {"path": np.array([0.5])},
-        "readings": {"path": {"time": times, "value": values}, "noise_sd": 0.05}, "inference": {"samples": 12_000, "discrepancy": False},
+        "domain.degree": 2,
+        "sources": None,
+        "boundaries.left": {"value": 1},
+        "initial.known": 0,
+        "sensors": {"path": np.array([0.5])},
+        "readings": {"path": {"time": times, "value": values}, "noise_sd": 0.05},
+        "inference": {"samples": 12_000, "discrepancy": False},
         "transport.diffusivity": {"median": 0.05, "factor": 2},
-    }  # fmt: skip
+    }
     draws = adr.run(REACH.replace(changes | VELOCITY)).parameter_samples
     v, log_d = np.meshgrid(
         np.linspace(0.9, 1.5, 241)[:-1] + 0.00125, np.linspace(-6, -1.5, 241)[:-1] + 0.009375, indexing="ij"
@@ -80,10 +85,16 @@ def test_a_run_that_has_not_converged_says_so_first(monkeypatch):
 
 def test_sensors_on_one_line_leave_two_mirrored_modes(folder):
     changes = {
-        "sensors.path": np.array([[0.45, 0.3], [0.6, 0.3], [0.8, 0.3]]), "readings.noise_sd": 0.01, "domain.cell_size": 0.03,
-        "sources.s.truth": wrong_transport.release(np.random.default_rng(0)), "sources.s.prior": {"mean": 0, "sd": 0.5, "length": 0.2},
-        "sources.s.centre": [{"mean": 0.3, "sd": 0.1, "truth": 0.25}, {"mean": 0.3, "sd": 0.15, "truth": 0.42}],
-    }  # fmt: skip
+        "sensors.path": np.array([[0.45, 0.3], [0.6, 0.3], [0.8, 0.3]]),
+        "readings.noise_sd": 0.01,
+        "domain.cell_size": 0.03,
+        "sources.s.truth": wrong_transport.release(np.random.default_rng(0)),
+        "sources.s.prior": {"mean": 0, "sd": 0.5, "length": 0.2},
+        "sources.s.centre": [
+            {"mean": 0.3, "sd": 0.1, "truth": 0.25},
+            {"mean": 0.3, "sd": 0.15, "truth": 0.42},
+        ],
+    }
     results = adr.run(wrong_transport.PLUME.replace(changes), folder)
     boxes = pd.read_csv(folder / "location.csv")
     for side in (0.18, 0.42):

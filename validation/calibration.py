@@ -20,16 +20,26 @@ def site_maps(name):
     common = {"time": {"end": 1, "steps": len(NODES) - 1}}
     times = {"start": 0.025, "stop": 1, "step": 0.025}
     if name == "reach":
-        return adr.export(adr.Case(
-            domain={"box": [[0], [1]], "cell_size": 0.01}, flow={"kind": "uniform", "velocity": [2]},
-            transport={"diffusivity": 0.04}, sources={"s": {"boundary": "left"}},
-            sensors={"path": np.array([0.2, 0.45]), "times": times}, **common,
-        ))  # fmt: skip
-    return adr.export(adr.Case(
-        domain={"box": [[0, 0], [1, 0.6]], "cell_size": 0.04}, flow={"kind": "uniform", "velocity": [1.5, 0]},
-        transport={"diffusivity": 0.03, "decay": 0.3}, sources={"s": {"centre": [0.25, 0.3], "width": 0.05}},
-        sensors={"path": np.array([[0.4, 0.3], [0.55, 0.38], [0.7, 0.25]]), "times": times}, **common,
-    ))  # fmt: skip
+        return adr.export(
+            adr.Case(
+                domain={"box": [[0], [1]], "cell_size": 0.01},
+                flow={"kind": "uniform", "velocity": [2]},
+                transport={"diffusivity": 0.04},
+                sources={"s": {"boundary": "left"}},
+                sensors={"path": np.array([0.2, 0.45]), "times": times},
+                **common,
+            )
+        )
+    return adr.export(
+        adr.Case(
+            domain={"box": [[0, 0], [1, 0.6]], "cell_size": 0.04},
+            flow={"kind": "uniform", "velocity": [1.5, 0]},
+            transport={"diffusivity": 0.03, "decay": 0.3},
+            sources={"s": {"centre": [0.25, 0.3], "width": 0.05}},
+            sensors={"path": np.array([[0.4, 0.3], [0.55, 0.38], [0.7, 0.25]]), "times": times},
+            **common,
+        )
+    )
 
 
 def history(shape, rng):

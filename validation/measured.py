@@ -78,7 +78,8 @@ def main(data, picture=None):
         error = np.linalg.norm(history["mean"] - wanted) / np.linalg.norm(wanted)
         measured = np.trapezoid(truth["value"], truth["time"])
         print(
-            f"relative error {error:.3f}; total {total['mean']:.4g} ({total['lower']:.4g} to {total['upper']:.4g}) against {measured:.4g}"
+            f"relative error {error:.3f}; total {total['mean']:.4g} ({total['lower']:.4g} to "
+            f"{total['upper']:.4g}) against {measured:.4g}"
         )
         if make is sand_column:
             plateau = history["mean"][history["time"].between(1, 5)]

@@ -83,11 +83,17 @@ def placement(layouts=500, draws=200):
         np.mean((bayes.marginal(problem(chosen, truth)).mean - truth) ** 2)
         for truth in PRIOR.sample(rng, draws)
     ]
-    return pd.Series({
-        "designed": variance(chosen), "designed, as predicted": designed.values[-1], "designed, simulated": np.mean(errors),
-        "designed without model error": variance(blind.sensors["sensor"]), "the paper's": variance(paper["sensor"]),
-        "median random": np.median(random), "share of random beaten": np.mean(random > variance(chosen)),
-    })  # fmt: skip
+    return pd.Series(
+        {
+            "designed": variance(chosen),
+            "designed, as predicted": designed.values[-1],
+            "designed, simulated": np.mean(errors),
+            "designed without model error": variance(blind.sensors["sensor"]),
+            "the paper's": variance(paper["sensor"]),
+            "median random": np.median(random),
+            "share of random beaten": np.mean(random > variance(chosen)),
+        }
+    )
 
 
 if __name__ == "__main__":

@@ -53,9 +53,11 @@ class Results:
     title: str
     clock: Clock
     sources: pd.DataFrame
-    """method, source, time, mean, sd, lower, upper, and truth if there is one. Empty without unknown sources."""
+    """method, source, time, mean, sd, lower, upper, and truth if there is one. Empty without unknown
+    sources."""
     totals: pd.DataFrame
-    """method, source, mean, sd, lower, upper, truth, limit, exceedance (its probability); NaN where there is none."""
+    """method, source, mean, sd, lower, upper, truth, limit, exceedance (its probability); NaN where there
+    is none."""
     methods: pd.DataFrame
     """method, log_evidence, and against the truth error and coverage; NaN where there is none."""
     parameters: pd.DataFrame
@@ -65,8 +67,8 @@ class Results:
     fit: pd.DataFrame
     """sensor, time, value, fitted, sd (of the noise), residual (in units of that sd)."""
     sensors: pd.DataFrame
-    """sensor, readings, rms (in noise units), correlation (of neighbouring residuals), left_out (the rms error
-    of predicting this sensor from the others, as a multiple of the error expected)."""
+    """sensor, readings, rms (in noise units), correlation (of neighbouring residuals), left_out (the rms
+    error of predicting this sensor from the others, as a multiple of the error expected)."""
     unconstrained: dict[str, list[tuple[float, float]]]
     """For each source, the periods about which the readings say little."""
     warnings: list[str]
@@ -90,8 +92,9 @@ class Results:
     spectrum: Array | None = None
     """The initial state's signal-to-noise variance ratios, largest first."""
     location: pd.DataFrame | None = None
-    """Boxes that tile where a source may be: source, x[, y[, z]] (centre), dx[, dy[, dz]] (size), probability,
-    in_region (whether it belongs to the smallest 95% region). A coordinate that is known has size zero."""
+    """Boxes that tile where a source may be: source, x[, y[, z]] (centre), dx[, dy[, dz]] (size),
+    probability, in_region (whether it belongs to the smallest 95% region). A coordinate that is known has
+    size zero."""
     trade_off: pd.DataFrame | None = None
     """For `projected`: directions, bias, sd, information_lost, chosen."""
 

@@ -78,7 +78,8 @@ class Hierarchy:
         return size.at(scores[self._places[size.key]]) if isinstance(size, Unknown | Uniform) else size
 
     def carry(self, other: "Hierarchy", scores: Array, fresh: dict[str, float] | None = None) -> Array:
-        """The scores of an `other` hierarchy, for this one. New unknowns start at `fresh`, or at their medians."""
+        """The scores of an `other` hierarchy, for this one. New unknowns start at `fresh`, or at their
+        medians."""
         known = {key: scores[at] for key, at in other._places.items()} | (fresh or {})
         physical = scores[: self.physical] if other.physical else np.zeros(self.physical)
         return np.r_[physical, [known.get(unknown.key, 0.0) for unknown in self.unknowns]]
@@ -126,7 +127,7 @@ class Hierarchy:
         )
         right = truncated_svd(compress(rows[:, :-1] / scales), RANK_TOLERANCE)[2]
         return np.column_stack([(rows[:, :-1] / scales) @ right.T, rows[:, -1]]), scipy.linalg.block_diag(
-            right * scales, 1.0
+            right * scales, np.eye(1)
         )
 
     @cached_property
@@ -189,7 +190,8 @@ class Hierarchy:
         return np.repeat(means, sizes), np.repeat(sds, sizes)
 
     def problem(self, scores: Array) -> Problem:
-        """The linear problem at these scores, whitened and compressed: the nuisance terms are its model error."""
+        """The linear problem at these scores, whitened and compressed: the nuisance terms are its model
+        error."""
         rows = self._white_rows(tuple(scores[: self.physical]), self._shape(scores))
         assert rows is not None
         rows, count = rows / self.value(self.readings.scale, scores), sum(term.size for term in self.wanted)

@@ -1,4 +1,5 @@
-"""A posterior as equally likely parts, one for each draw of the scales: all Gaussians, or all sets of samples."""
+"""A posterior as equally likely parts, one for each draw of the scales: all Gaussians, or all sets of
+samples."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +15,8 @@ TAILS = (0.025, 0.975)
 
 @dataclass(frozen=True)
 class Marginals:
-    """Each quantity as a mixture of normals: `means` and `sds` are (parts, quantities). Samples have no sd."""
+    """Each quantity as a mixture of normals: `means` and `sds` are (parts, quantities). Samples have no
+    sd."""
 
     means: Array
     sds: Array | None = None
@@ -61,7 +63,8 @@ class Mixture:
     samples: Array | None = None
 
     def marginals(self, of: Callable[[int], tuple[Array, Array | float]]) -> Marginals:
-        """The quantities matrix @ x + offset, where `of(part)` gives both. The matrix may leave out last columns."""
+        """The quantities matrix @ x + offset, where `of(part)` gives both. The matrix may leave out last
+        columns."""
         means, sds = [], []
         for index, part in enumerate(self.parts):
             matrix, offset = of(index)

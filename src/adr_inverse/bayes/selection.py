@@ -11,7 +11,7 @@ from .gaussian import Gaussian, Posterior
 from .hierarchy import Hierarchy
 from .posteriors import joint
 from .sampling import climb
-from .terms import Burst, Discrepancy, Pauses, Size, Term, Uniform, Unknown
+from .terms import Burst, Discrepancy, Pauses, Readings, Size, Term, Uniform, Unknown
 from .truncated import approximate_nonnegative
 
 # A term that is there by chance in about one case in a thousand.
@@ -155,7 +155,8 @@ def with_discrepancy_if_needed(fit: Fit) -> Fit:
 
 
 def _activity(fit: Fit) -> Array:
-    """How much the fitted curves change near each reading, up to one. Errors of transport show where they do."""
+    """How much the fitted curves change near each reading, up to one. Errors of transport show where they
+    do."""
     readings, spread = fit.hierarchy.readings, np.zeros(len(fit.fitted))
     for rows in groups(readings.sensor).values():
         times, values = readings.time[rows], fit.fitted[rows]
@@ -198,7 +199,8 @@ def _burst_about(fit: Fit, term: Term) -> tuple[Burst, dict[str, float]]:
 def with_pauses(fit: Fit, names: tuple[str, ...]) -> Fit:
     """Let these histories be all but zero where the readings show no release.
 
-    A Gaussian prior cut at zero keeps every node clearly above it, which over a long pause inflates the total.
+    A Gaussian prior cut at zero keeps every node clearly above it, which over a long pause inflates the
+    total.
     """
     for index, term in enumerate(fit.hierarchy.wanted):
         if term.name in names and isinstance(term.scale, Unknown) and not term.mean:
@@ -230,26 +232,17 @@ def _with_term(hierarchy: Hierarchy, index: int, term: Term) -> Hierarchy:
 def under_constraint(fit: Fit, nonnegative: Array, discrepancy: bool) -> Fit:
     """The fit with some coefficients held non-negative.
 
-    Free coefficients can hide a model's error in swings below zero, and the noise then seems too small. If the
-    constraint spoils the fit, the noise and discrepancy are taken from the constrained residuals instead.
+    Free coefficients can hide a model's error in swings below zero, and the noise then seems too small.
+    If the constraint spoils the fit, the noise and discrepancy are taken from the constrained residuals
+    instead.
     """
     bound = replace(fit, nonnegative=nonnegative)
     for _ in range(MOST_NOISE_REFITS):
         spoilt = bound.white_residuals @ bound.white_residuals - fit.white_residuals @ fit.white_residuals
         if spoilt < max(50, nonnegative.sum() / 2):
             break
-        readings, offset = (
-            bound.hierarchy.readings,
-            np.column_stack([np.ones(len(bound.fitted)), bound.fitted]),
-        )
-        alone = Fit.of(
-            Hierarchy(
-                replace(readings, scale=_loose(readings.scale)),
-                lambda _, m=offset: m,
-                (),
-                (Term("none", slice(0, 1), 0.0),),
-            )
-        )  # type: ignore[misc]
+        readings = bound.hierarchy.readings
+        alone = _noise_alone(readings, bound.fitted)
         alone = with_discrepancy_if_needed(alone) if discrepancy else alone
         found = alone.hierarchy.discrepancy
         found = found and replace(found, ratio=_held(alone, found.ratio), length=_held(alone, found.length))
@@ -264,8 +257,11 @@ def under_constraint(fit: Fit, nonnegative: Array, discrepancy: bool) -> Fit:
     return bound
 
 
-def _loose(size: Size) -> Size:
-    return replace(size, factor=10.0) if isinstance(size, Unknown) else size
+def _noise_alone(readings: Readings, fitted: Array) -> Fit:
+    """The fit of the noise to the residuals of `fitted`."""
+    scale = replace(readings.scale, factor=10.0) if isinstance(readings.scale, Unknown) else readings.scale
+    matrix, idle = np.column_stack([np.ones(len(fitted)), fitted]), Term("none", slice(0, 1), 0.0)
+    return Fit.of(Hierarchy(replace(readings, scale=scale), lambda _: matrix, (), (idle,)))
 
 
 def _held(fit: Fit, size: Size) -> Unknown:

@@ -89,7 +89,8 @@ def _linear(centre: Array, base: Array, slopes: Array) -> Design:
 
 
 def interpolate(points: Array, matrices: list[Array], centre: Array, root: Array) -> Design:
-    """A polyharmonic spline through the `matrices`, in coordinates whitened by `root`, on their principal components."""
+    """A polyharmonic spline through the `matrices`, in coordinates whitened by `root`, on their principal
+    components."""
     from scipy.interpolate import RBFInterpolator
 
     mean = np.mean(matrices, axis=0)

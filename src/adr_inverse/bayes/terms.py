@@ -45,7 +45,8 @@ type Size = float | Unknown | Uniform
 
 @dataclass(frozen=True)
 class Burst:
-    """A history that is large only near one time: its prior sd falls from there to a share `rest` of its peak."""
+    """A history that is large only near one time: its prior sd falls from there to a share `rest` of its
+    peak."""
 
     time: Uniform
     width: Unknown
@@ -132,7 +133,8 @@ class Readings:
 
 
 def _exponential_bands(gaps: Array) -> tuple[Any, Any]:
-    mixing = sparse.diags_array([-np.exp(-gaps), np.ones(len(gaps) + 1)], offsets=[-1, 0], format="csr")
+    bands: Any = [-np.exp(-gaps), np.ones(len(gaps) + 1)]
+    mixing = sparse.diags_array(bands, offsets=[-1, 0], format="csr")
     return mixing, sparse.diags_array(np.r_[1, -np.expm1(-2 * gaps)])
 
 
@@ -140,7 +142,11 @@ def _matern_bands(gaps: Array) -> tuple[Any, Any]:
     """A difference that annihilates exp(−t) and t·exp(−t) leaves only neighbours correlated."""
     count, steps = len(gaps) + 1, np.maximum(np.sqrt(3) * gaps, CLOSEST)
     slope = steps[1:] / steps[:-1]
-    bands = [np.exp(-steps[1:] - steps[:-1]) * slope, -np.exp(-steps) * np.r_[1, 1 + slope], np.ones(count)]
+    bands: Any = [
+        np.exp(-steps[1:] - steps[:-1]) * slope,
+        -np.exp(-steps) * np.r_[1, 1 + slope],
+        np.ones(count),
+    ]
     mixing = sparse.diags_array(bands, offsets=[-2, -1, 0], shape=(count, count), format="csr")
     apart = [steps, steps[1:] + steps[:-1], steps[2:] + steps[1:-1] + steps[:-2]]
     below = sparse.diags_array(

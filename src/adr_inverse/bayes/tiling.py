@@ -54,7 +54,8 @@ class Tiling:
         tiling, size = self, self.centres.shape[1]
         corners = np.array(list(itertools.product((-0.25, 0.25), repeat=size)))
         while tiling.shares().max() > LARGEST_SHARE and len(tiling.values) < BUDGET[size]:
-            # A flattened density picks the boxes, so that a narrow peak far from the best one is followed too.
+            # A flattened density picks the boxes, so that a narrow peak far from the best one is followed
+            # too.
             power = next(
                 (
                     power

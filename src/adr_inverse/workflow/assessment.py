@@ -39,7 +39,8 @@ class Inference:
         return next(iter(self.answers.values()))
 
     def for_fields(self) -> dict[str, Any]:
-        """What the PDE side needs to draw fields: the peak's physical scores, the histories and the initial state."""
+        """What the PDE side needs to draw fields: the peak's physical scores, the histories and the
+        initial state."""
         fit = self.first.exploration.fit
         found = {
             "scores": fit.scores[: fit.hierarchy.physical],
@@ -123,7 +124,8 @@ def assess(inference: Inference, finer: Array | None, more_notes: Sequence[str] 
                 diagnostics.when(site.clock, *period) for period in periods[: diagnostics.MOST_LISTED]
             )
             warnings.append(
-                f"The readings do not constrain '{name}' from {listed}. There the history, and its share of the total, follow the prior."
+                f"The readings do not constrain '{name}' from {listed}. There the history, and "
+                "its share of the total, follow the prior."
             )
     if size and fit.hierarchy.nuisance and not estimates_background(case):
         notes += verdict(fit.hierarchy.problem(fit.scores)).sentences
@@ -138,23 +140,41 @@ def assess(inference: Inference, finer: Array | None, more_notes: Sequence[str] 
             "information_lost": projection.information_lost,
         }
         notes.append(
-            f"The projection removes {projection.directions} directions and {projection.information_lost:.0%} of the information. The bias left is {projection.bias_left:.2g} of the posterior sd."
+            f"The projection removes {projection.directions} directions and "
+            f"{projection.information_lost:.0%} of the information. The bias left is "
+            f"{projection.bias_left:.2g} of the posterior sd."
         )
         warnings += [
-            "Nothing useful is left after the projection: the model error can mimic all that the sources do. Use the marginal method, or other sensors."
+            "Nothing useful is left after the projection: the model error can mimic all that the "
+            "sources do. Use the marginal method, or other sensors."
         ] * (not projection.useful)
     samples = first.mixture.draw(rng, size)
     return Results(
-        title=case.file.resolve().parent.name if case.file and case.file.stem == "case" else case.file.stem if case.file else "case",
-        clock=site.clock, sources=sources, totals=totals, methods=methods, parameters=parameters,
-        estimates=summaries.estimate_table(inference.joint, rng), fit=table, sensors=sensors, unconstrained=unconstrained,
-        warnings=warnings + list(site.warnings), notes=[*notes, *more_notes, *site.notes],
+        title=case.file.resolve().parent.name
+        if case.file and case.file.stem == "case"
+        else case.file.stem
+        if case.file
+        else "case",
+        clock=site.clock,
+        sources=sources,
+        totals=totals,
+        methods=methods,
+        parameters=parameters,
+        estimates=summaries.estimate_table(inference.joint, rng),
+        fit=table,
+        sensors=sensors,
+        unconstrained=unconstrained,
+        warnings=warnings + list(site.warnings),
+        notes=[*notes, *more_notes, *site.notes],
         samples=dict(zip(maps.sources, np.split(samples, max(len(maps.sources), 1), axis=2), strict=False)),
-        parameter_samples=draws, provenance=provenance(site), diagnostics=figures | {"dropped_readings": site.measured.dropped if site.measured else 0},
+        parameter_samples=draws,
+        provenance=provenance(site),
+        diagnostics=figures | {"dropped_readings": site.measured.dropped if site.measured else 0},
         predictions=summaries.prediction_table(site, inference.joint) if site.predicted else None,
         spectrum=_spectrum(inference) if case.initial.infer else None,
-        location=summaries.location_table(site, first.exploration, draws) if draws else None, trade_off=trade_off,
-    )  # fmt: skip
+        location=summaries.location_table(site, first.exploration, draws) if draws else None,
+        trade_off=trade_off,
+    )
 
 
 def _spectrum(inference: Inference) -> Array:

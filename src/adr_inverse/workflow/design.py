@@ -102,9 +102,18 @@ def _choose(site: Site, maps: Maps, learned: LearnedError | None, scene: Any) ->
     maps = learned.correct(maps) if learned else maps
     prior, error, noise, assumed = assumptions(site, maps, learned)
     placement = place(
-        maps.source_map, error, site.rows.site, prior, noise, fixed=range(site.placed), count=design.count, budget=design.budget,
-        cost=site.sites.cost, criterion=design.criterion, totals=totals_matrix(maps.nodes, len(maps.sources)),
-    )  # fmt: skip
+        maps.source_map,
+        error,
+        site.rows.site,
+        prior,
+        noise,
+        fixed=range(site.placed),
+        count=design.count,
+        budget=design.budget,
+        cost=site.sites.cost,
+        criterion=design.criterion,
+        totals=totals_matrix(maps.nodes, len(maps.sources)),
+    )
     title = case.file.stem if case.file else "case"
     chosen, offered = (
         _table(site.sites.take(np.array(placement.sites, dtype=int))),

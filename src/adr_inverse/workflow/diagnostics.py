@@ -39,7 +39,8 @@ def fit_table(fit: Fit, names: Array) -> pd.DataFrame:
 
 
 def sensor_table(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
-    """Leaving a sensor out needs no refit: its error is (I − H)⁻¹ r, where H is its block of the hat matrix."""
+    """Leaving a sensor out needs no refit: its error is (I − H)⁻¹ r, where H is its block of the hat
+    matrix."""
     hierarchy, residuals, names = (
         fit.hierarchy,
         table["residual"].to_numpy(),
@@ -69,21 +70,27 @@ def residual_findings(
 ) -> tuple[list[str], list[str]]:
     fit, residuals = exploration.fit, table["residual"].to_numpy()
     correlation = np.average(sensors["correlation"].fillna(0), weights=sensors["readings"])
-    size = f"The residuals are {np.sqrt(np.mean(residuals**2)):,.2f} times the noise, and neighbouring ones have a correlation of {correlation:.2f}."
+    size = (
+        f"The residuals are {np.sqrt(np.mean(residuals**2)):,.2f} times the noise, and neighbouring "
+        f"ones have a correlation of {correlation:.2f}."
+    )
     warnings, notes = [], [size]
     if fit.hierarchy.discrepancy:
         warnings.append(
-            f"The model does not explain the readings. {notes.pop()} {_worst_misfit(table, clock)} This is treated as a discrepancy, which widens the intervals."
+            f"The model does not explain the readings. {notes.pop()} "
+            f"{_worst_misfit(table, clock)} This is treated as a discrepancy, which widens the "
+            "intervals."
         )
     elif np.mean(residuals**2) > 1 + 5 * np.sqrt(2 / len(residuals)):
         warnings.append(
-            f"{notes.pop()} The stated noise is too small, or the model is wrong, so the intervals are too narrow."
+            f"{notes.pop()} The stated noise is too small, or the model is wrong, so the "
+            "intervals are too narrow."
         )
     white = fit.white_residuals
-    outliers = np.flatnonzero(np.abs(white) > -ndtri(0.001 / len(white)))
+    large = np.flatnonzero(np.abs(white) > -ndtri(0.001 / len(white)))
     # A spike also shows in the next reading's innovation.
     outliers = [
-        at for at in outliers if not (at - 1 in outliers and abs(residuals[at]) < abs(residuals[at - 1]) / 2)
+        at for at in large if not (at - 1 in large and abs(residuals[at]) < abs(residuals[at - 1]) / 2)
     ]
     if outliers:
         worst = sorted(outliers, key=lambda at: -abs(white[at]))[:MOST_LISTED]
@@ -93,7 +100,8 @@ def residual_findings(
             for at in worst
         ]
         warnings.append(
-            f"{len(outliers)} of the readings stand out from the rest as outliers: {'; '.join(listed)}. Check them, and remove any that are faulty."
+            f"{len(outliers)} of the readings stand out from the rest as outliers: "
+            f"{'; '.join(listed)}. Check them, and remove any that are faulty."
         )
     poor = sensors[
         sensors["left_out"] ** 2 > np.maximum(POOR_PREDICTION**2, 1 + 12 / sensors["readings"])
@@ -101,7 +109,9 @@ def residual_findings(
     if len(sensors) > 1 and len(poor):
         names = ", ".join(f"'{name}'" for name in poor["sensor"][:MOST_LISTED])
         warnings.append(
-            f"The other sensors do not predict {names}: left out, the error is up to {poor['left_out'].iloc[0]:.2g} times what is expected. Check position and calibration, or set readings.offsets = true."
+            f"The other sensors do not predict {names}: left out, the error is up to "
+            f"{poor['left_out'].iloc[0]:.2g} times what is expected. Check position and "
+            "calibration, or set readings.offsets = true."
         )
     return warnings, notes
 
@@ -135,12 +145,14 @@ def _worst_misfit(table: pd.DataFrame, clock: Clock) -> str:
 
 
 def wrong_initial_state(plain: Fit, background: Term) -> list[str]:
-    """For a state declared known: whether a background that it rules out would explain the readings far better."""
+    """For a state declared known: whether a background that it rules out would explain the readings far
+    better."""
     other = Fit.of(replace(plain.hierarchy, nuisance=(*plain.hierarchy.nuisance, background)))
     if other.height < plain.height + DECISIVE_BACKGROUND:
         return []
     return [
-        f"The initial state is probably not what initial.known says: the readings fit far better with a background of about {other.posterior.mean[-1]:.3g}. "
+        "The initial state is probably not what initial.known says: the readings fit far better "
+        f"with a background of about {other.posterior.mean[-1]:.3g}. "
         "Until that is mended the histories are not to be trusted. Remove initial.known to have it estimated."
     ]
 
@@ -176,7 +188,8 @@ def discretisation_findings(error: Array | None, sd: Array) -> tuple[list[str], 
         return (
             [],
             [
-                "The discretisation error was not estimated, since that would cost more than the run. Repeat it on a finer mesh to check."
+                "The discretisation error was not estimated, since that would cost more than the "
+                "run. Repeat it on a finer mesh to check."
             ],
             None,
         )
@@ -190,11 +203,13 @@ def discretisation_findings(error: Array | None, sd: Array) -> tuple[list[str], 
 
 
 def negative_swings(history: pd.DataFrame, name: str, clock: Clock) -> list[str]:
-    """A history that is mostly a release, yet surely negative for a while, is probably absorbing model error."""
+    """A history that is mostly a release, yet surely negative for a while, is probably absorbing model
+    error."""
     negative = history[history["upper"] < 0]
     if negative.empty or history["mean"].sum() <= 0 or negative["mean"].min() > -0.2 * history["mean"].max():
         return []
     return [
-        f"The history of '{name}' swings below zero near {when(clock, negative['time'][negative['mean'].idxmin()])}. If it cannot be "
+        f"The history of '{name}' swings below zero near "
+        f"{when(clock, negative['time'][negative['mean'].idxmin()])}. If it cannot be "
         "negative, the model is wrong there and so is the history's shape: set nonnegative = true."
     ]

@@ -14,7 +14,8 @@ from .model import Model
 
 @dataclass(frozen=True)
 class Observations:
-    """`covariance` is the noise's, or only its shape unless `noise_stated`. `line` is each value's row in its file."""
+    """`covariance` is the noise's, or only its shape unless `noise_stated`. `line` is each value's row in
+    its file."""
 
     values: Array
     covariance: Any
@@ -32,7 +33,8 @@ class Observations:
 
 
 def observe(site: Site, true_maps: Maps | None, true_error: Array) -> Observations:
-    """The measured readings, or else synthetic ones from `true_maps`, with noise only if its size is stated."""
+    """The measured readings, or else synthetic ones from `true_maps`, with noise only if its size is
+    stated."""
     case, count = site.case, len(site.rows) - site.predicted
     sd: Any = site.measured.sd if site.measured and site.measured.sd is not None else case.readings.noise_sd
     if true_maps is None:

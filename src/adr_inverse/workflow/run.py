@@ -49,7 +49,8 @@ def run(
 def predict(
     case: Case | str | os.PathLike[str], points: Any, times: Any, *, comm: Any = None
 ) -> pd.DataFrame:
-    """The concentration with its 95% band at `points` (an array, or a table like the sensors') and `times`."""
+    """The concentration with its 95% band at `points` (an array, or a table like the sensors') and
+    `times`."""
     places = np.asarray(points, dtype=float) if isinstance(points, list | tuple) else points
     predictions = run(
         Case.load(case).replace({"predictions": {"path": places, "times": times}}), comm=comm
@@ -127,7 +128,8 @@ def run_site(site: Site, team: Team, with_fields: bool) -> Results:
         results = with_initial_state(results, model, *beliefs["initial"])
     shares = model.sources(with_fields)["inside"]
     outside = [
-        f"Only {share:.0%} of the footprint of '{name}' lies in the domain, so only that share of its total was released into it."
+        f"Only {share:.0%} of the footprint of '{name}' lies in the domain, so only that share of "
+        "its total was released into it."
         for name, share in zip(site.unknown_sources, shares, strict=True)
         if share < 0.98
     ]

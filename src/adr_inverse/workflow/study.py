@@ -124,7 +124,8 @@ def _against_the_best(site: Site, results: Results, team: Team) -> list[dict[str
 
 
 def _at_equal_noise(site_with: Any, runs: dict[str, Results], team: Team) -> pd.DataFrame:
-    """The operators that real sensors can give, all at the basic operator's noise, beside the paper's ideal one."""
+    """The operators that real sensors can give, all at the basic operator's noise, beside the paper's
+    ideal one."""
     noise = {
         "readings.relative_noise": None,
         "readings.noise_sd": float(runs["basic-0.02"].fit["sd"].iloc[0]),
@@ -153,7 +154,8 @@ def _at_equal_noise(site_with: Any, runs: dict[str, Results], team: Team) -> pd.
 
 
 def _signals(site: Site, team: Team) -> pd.DataFrame:
-    """Our signals beside the paper's. The PDE operator's come from solving (4.7) in full, on the paper's row scale."""
+    """Our signals beside the paper's. The PDE operator's come from solving (4.7) in full, on the paper's
+    row scale."""
     from ..assembly.pde_operator import on_solution
 
     model, truth = Model(site, team), site.tables["sources.amplitude.truth"]
@@ -166,12 +168,12 @@ def _signals(site: Site, team: Team) -> pd.DataFrame:
     rows = [
         (
             f"{'basic' if operator == 'basic' else 'PDE'} operator, {name} reading",
-            statistic(signal),
+            np.quantile(signal, share),
             published,
         )
         for operator, signal in signals.items()
-        for name, statistic, published in zip(
-            ("least", "median", "largest"), (np.min, np.median, np.max), PAPER[operator], strict=True
+        for name, share, published in zip(
+            ("least", "median", "largest"), (0, 0.5, 1), PAPER[operator], strict=True
         )
     ]
     rows += [

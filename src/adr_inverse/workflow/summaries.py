@@ -51,7 +51,7 @@ def history_tables(site: Site, answers: dict[str, Answer]) -> tuple[pd.DataFrame
         }
         totals.append(pd.DataFrame({"method": method, "source": names} | total.summary() | extras))
         evidence = np.nan if method == "projected" else answer.exploration.draws.log_evidence
-        methods.append({"method": method, "log_evidence": evidence} | accuracy(histories[-1]))
+        methods.append({"method": method, "log_evidence": evidence, **accuracy(histories[-1])})
     return (
         pd.concat(histories, ignore_index=True),
         pd.concat(totals, ignore_index=True),
@@ -86,7 +86,7 @@ def parameter_tables(
         )
         draws[key] = np.vectorize(prior.at)(chains + extra * rng.standard_normal(chains.shape))
         mixing = {"r_hat": float(r_hat(chains)), "ess": float(effective_size(chains))}
-        rows.append({"key": key} | _row(Marginals(draws[key].reshape(-1, 1))) | mixing)
+        rows.append({"key": key, **_row(Marginals(draws[key].reshape(-1, 1))), **mixing})
     return draws, pd.DataFrame(rows, columns=["key", *STATISTICS, "r_hat", "ess"])
 
 
@@ -164,7 +164,8 @@ def convergence_findings(
         }
         if figures["nonnegative_r_hat"] > 1.1 or figures["nonnegative_ess"] < FEWEST_EFFECTIVE / 2:
             reasons.append(
-                f"the non-negative history has R-hat {figures['nonnegative_r_hat']:.2f} and {figures['nonnegative_ess']:.0f} effective samples"
+                f"the non-negative history has R-hat {figures['nonnegative_r_hat']:.2f} and "
+                f"{figures['nonnegative_ess']:.0f} effective samples"
             )
     remedy = "Do not rely on it: raise inference.samples, or narrow the priors."
     return [f"The run has not converged: {'; '.join(reasons)}. {remedy}"] * bool(reasons), figures

@@ -68,7 +68,8 @@ def _with_terms(peak: Fit, rules: Rules) -> tuple[Fit, Fit]:
 def _hidden_error(peak: Fit, plain: Fit, plain_scores: Array) -> Array:
     """An sd to add to each physical score, since model error that mimics a change in it leaves no residual.
 
-    Where a misfit shows, a hidden one as large is allowed for. So is the shift that modelling the misfit caused.
+    Where a misfit shows, a hidden one as large is allowed for. So is the shift that modelling the misfit
+    caused.
     """
     hierarchy, size, step = peak.hierarchy, peak.hierarchy.physical, 1e-3
     readings = hierarchy.readings
@@ -83,7 +84,8 @@ def _hidden_error(peak: Fit, plain: Fit, plain_scores: Array) -> Array:
 
 @dataclass(frozen=True)
 class Physics:
-    """`nominal` are the working maps at the priors' medians; `correct` adds the learned model error to others."""
+    """`nominal` are the working maps at the priors' medians; `correct` adds the learned model error to
+    others."""
 
     site: Site
     columns: Columns
@@ -98,8 +100,8 @@ class Physics:
         return self._locate(name, hierarchy, rules, rng) if name else self._reduce(hierarchy, rules, rng)
 
     def _solver(self, reference: Array | None) -> surrogate.Solve:
-        """Designs whose error factors are rotated onto `reference`, which keeps their covariance and makes them
-        smooth in the scores."""
+        """Designs whose error factors are rotated onto `reference`, which keeps their covariance and
+        makes them smooth in the scores."""
 
         def design(maps: Maps) -> Array:
             if maps.error_factor is not None and reference is not None:
@@ -108,7 +110,7 @@ class Physics:
                 maps = replace(maps, error_factor=factor @ left @ right)
             return self.columns.matrix(self.correct(maps))
 
-        return lambda points: [maps and design(maps) for maps in self.solve_maps(points)]
+        return lambda points: [None if maps is None else design(maps) for maps in self.solve_maps(points)]
 
     def _reduce(self, hierarchy: Hierarchy, rules: Rules, rng: np.random.Generator) -> Exploration:
         solve, size = self._solver(self.nominal.error_factor), hierarchy.physical
