@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -11,6 +12,8 @@ from adr_inverse.parallel import Team
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# A shell makes its background jobs ignore Ctrl-C, and their children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # One cache for all tests, apart from the user's. Compiled forms stay in it between runs.
 os.environ.setdefault(
     "ADR_INVERSE_CACHE", str(Path(tempfile.gettempdir()) / f"adr-inverse-tests-{os.getuid()}")

@@ -70,8 +70,8 @@ class Inference:
         )
 
 
-def assess(inference: Inference, finer: Array | None, more_notes: Sequence[str] = ()) -> Results:
-    """`finer` are the sources' readings under elements of one degree more."""
+def assess(inference: Inference, mesh_error: Array | None, more_notes: Sequence[str] = ()) -> Results:
+    """`mesh_error` maps the histories, followed by a one, to the readings' discretisation error."""
     site, maps, first, exploration = (
         inference.site,
         inference.maps,
@@ -100,17 +100,7 @@ def assess(inference: Inference, finer: Array | None, more_notes: Sequence[str] 
     )
     warnings += more
     if site.maps is None and case.sensors.operator == "point" and not case.model_error and size:
-        histories = fit.posterior.mean[:size]
-        change = (
-            None
-            if finer is None
-            else (
-                finer[:, :size] @ histories
-                + finer[:, size:].sum(1)
-                - maps.source_map @ histories
-                - maps.offset
-            )[:count]
-        )
+        change = None if mesh_error is None else mesh_error[:count] @ np.r_[fit.posterior.mean[:size], 1]
         more, said, figures["discretisation_error"] = diagnostics.discretisation_findings(
             change, table["sd"].to_numpy()
         )

@@ -10,6 +10,7 @@ import pandas as pd
 
 from ..arrays import Array
 from ..bayes import Gaussian
+from ..bayes.selection import Fit
 from ..case import Case
 from ..maps import Maps
 from ..parallel import Team
@@ -105,7 +106,7 @@ def run_site(site: Site, team: Team, with_fields: bool) -> Results:
         None if site.measured else true.maps(with_fields and true is model, with_error=False),
         true_error,
     )
-    finer, notes = None if uncertain or reference or site.stencil else model.finer_readings(), []
+    mesh_error, notes = None if reference or site.stencil else _mesh_error(model, maps), []
     if site.stencil:
         weights, centres = stencil_weights(model)
         maps, observations = maps.combined(weights, centres), observations.combined(weights)
@@ -115,10 +116,10 @@ def run_site(site: Site, team: Team, with_fields: bool) -> Results:
 
     def plan(solve_maps: Callable[[Sequence[Array]], list[Maps | None]]) -> tuple[Results, dict[str, Any]]:
         with stage("Inferring"), dense_work(team, maps):
-            inference = infer(site, maps, observations, learned, serial, solve_maps)
+            inference = infer(site, maps, observations, learned, mesh_error, serial, solve_maps)
             if site.stencil:
                 notes.append(spacing_advice(site.stencil, inference.joint.exploration.fit, maps, ideal))
-            results = assess(inference, finer, notes)
+            results = assess(inference, mesh_error, notes)
             return results, inference.for_fields()
 
     results, beliefs = team.lead(plan, maps_solver(site, serial))
@@ -138,11 +139,20 @@ def run_site(site: Site, team: Team, with_fields: bool) -> Results:
     return replace(results, scene=team.share(scene), fields=fields, warnings=results.warnings + outside)
 
 
+def _mesh_error(model: Model, maps: Maps) -> Array | None:
+    """What one degree more changes, as a matrix on the histories followed by a one."""
+    finer, size = model.finer_readings(), maps.source_map.shape[1]
+    if finer is None:
+        return None
+    return np.column_stack([finer[:, :size] - maps.source_map, finer[:, size:].sum(1) - maps.offset])
+
+
 def infer(
     site: Site,
     maps: Maps,
     observations: Observations,
     learned: LearnedError | None = None,
+    mesh_error: Array | None = None,
     serial: Model | None = None,
     solve_maps: Any = None,
 ) -> Inference:
@@ -165,6 +175,11 @@ def infer(
         histories: Gaussian = first.hierarchy.problem(first.scores).prior
         columns = replace(columns, learned=learned.factor(histories, rng))
     hierarchy, explore = formulated(columns), explore_scales
+    if mesh_error is not None and case.inference.discrepancy and (hierarchy.unknowns or case.uncertain()):
+        # Even far below the noise, the mesh's error is systematic and so can bias a total.
+        fitted = Fit.of(hierarchy).posterior.mean[: maps.source_map.shape[1]]
+        columns = replace(columns, learned=(mesh_error @ np.r_[fitted, 1])[:, None])
+        hierarchy = formulated(columns)
     if case.uncertain():
         assert serial is not None
         explore = Physics(site, columns, maps, correct, serial, solve_maps).explore
