@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..case import Case
-from ..parallel import Team
 from ..site import prepare, sizes
+from .job import job
 from .reference import reference_site
 
 
@@ -30,8 +30,7 @@ class Checked:
 
 def check(case: Case | str | os.PathLike[str], *, comm: Any = None) -> Checked:
     """Read and check every input, for each job that the case is written for."""
-    team = Team(comm)
-    with team.guard():
+    with job(comm) as team:
         loaded = case if isinstance(case, Case) else team.first(lambda: Case.load(case))
         unknown = [source for source in loaded.sources.values() if source.known is None]
         synthetic = (
@@ -42,10 +41,10 @@ def check(case: Case | str | os.PathLike[str], *, comm: Any = None) -> Checked:
         jobs = ["design"] * bool(loaded.design) + ["run"] * bool(
             loaded.readings.path is not None or synthetic or loaded.maps
         )
-        for job in jobs or ["export"]:
-            site = prepare(loaded, job, team)
+        for name in jobs or ["export"]:
+            site = prepare(loaded, name, team)
             if loaded.model_error:
-                reference_site(site, job, team)
+                reference_site(site, name, team)
         nodes, counts = (
             len(site.clock.nodes),
             {"sensors": site.placed, "readings": len(site.rows) - site.predicted},

@@ -13,12 +13,12 @@ from ..case import Case
 from ..case.inputs import AXES, Sites
 from ..design import place
 from ..maps import Maps
-from ..parallel import Team
 from ..progress import stage
 from ..results import Layout
 from ..site import Site, prepare
 from .fields import scene_of
 from .formulation import estimates_background, leading_error
+from .job import job
 from .model import Model
 from .output import Folder, Output
 from .reference import LearnedError, learn, reference_site
@@ -35,8 +35,7 @@ ASSUMED_NOISE = 0.02  # of a well-placed sensor's signal
 
 def place_sensors(case: Case | str | os.PathLike[str], out: Folder = None, *, comm: Any = None) -> Layout:
     """Choose among the case's candidate sites, with the model error marginalised."""
-    team = Team(comm)
-    with team.guard():
+    with job(comm) as team:
         site = prepare(case, "design", team)
         output = Output(out, ("sensors.csv", "report.html"), site.files, team)
         learned = None

@@ -6,8 +6,8 @@ from typing import Any
 
 from ..case import Case
 from ..maps import Maps
-from ..parallel import Team
 from ..site import prepare
+from .job import job
 from .model import Model
 from .observations import stencil_weights
 from .output import Folder, Output
@@ -15,8 +15,7 @@ from .output import Folder, Output
 
 def export(case: Case | str | os.PathLike[str], out: Folder = None, *, comm: Any = None) -> Maps:
     """The maps, at the medians of any uncertain numbers. Under MPI only the first rank gets `initial_map`."""
-    team = Team(comm)
-    with team.guard():
+    with job(comm) as team:
         site = prepare(case, "export", team)
         output = Output(out, ("maps.npz",), site.files, team)
         model = Model(replace(site, case=site.case.nominal()), team)

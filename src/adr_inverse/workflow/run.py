@@ -21,12 +21,12 @@ from .assessment import Inference, assess
 from .fields import plume_fields, scene_of, with_initial_state
 from .formulation import ERROR_TOLERANCE, Columns, formulate, leading_error
 from .inference import WITHOUT_ERROR, Answer, Exploration, Rules, answer, explore_scales, for_method
+from .job import dense_work, job
 from .model import Model, error_shape
 from .observations import Observations, observe, stencil_weights
 from .output import RUN_FILES, Folder, Output
 from .reference import LearnedError, learn, reference_site
 from .stencils import spacing_advice
-from .threads import dense_work
 from .uncertain import MOST_ERROR_DIRECTIONS, Physics, case_at, maps_solver
 
 
@@ -34,8 +34,7 @@ def run(
     case: Case | str | os.PathLike[str], out: Folder = None, *, maps: Maps | None = None, comm: Any = None
 ) -> Results:
     """Run a case, and write its files if `out` names a folder. Your own `maps` can stand in for the PDE."""
-    team = Team(comm)
-    with team.guard():
+    with job(comm) as team:
         site = prepare(case, "run", team, maps)
         output = Output(out, RUN_FILES, site.files, team)
         results = (

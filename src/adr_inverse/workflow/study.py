@@ -12,6 +12,7 @@ from ..parallel import Team
 from ..progress import stage
 from ..results import Results, Study
 from ..site import Site, prepare
+from .job import job
 from .model import Model
 from .new import EXAMPLES
 from .output import Folder, Output
@@ -40,8 +41,7 @@ _FILES = [*_RUNS, "index.html", "signals.csv", "posteriors.csv", "operators.csv"
 
 def study(out: Folder = None, *, comm: Any = None) -> Study:
     """Run the study, and write its figures, tables and four run folders if `out` names a folder."""
-    team = Team(comm)
-    with team.guard():
+    with job(comm) as team:
         output = Output(out, _FILES, (), team)
         case = Case.load(EXAMPLES / "study")
 
