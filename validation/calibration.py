@@ -1,6 +1,6 @@
 """Coverage and width of the 95% intervals over seeded synthetic cases that state nothing but the physics.
 
-Usage: python validation/calibration.py [CASES]
+Usage: python validation/calibration.py [CASES [nonnegative]]
 """
 
 import sys
@@ -54,7 +54,7 @@ def history(shape, rng):
     return 1.0 * ((start <= NODES) & (start + rng.uniform(0.15, 0.9) > NODES))
 
 
-def one_case(seed):
+def one_case(seed, nonnegative):
     rng = np.random.default_rng(seed)
     shape, maps = SHAPES[seed % 3], site_maps(("reach", "plume")[seed // 3 % 2])
     truth = 10 ** rng.uniform(-6, 6) * history(shape, rng)
@@ -67,7 +67,10 @@ def one_case(seed):
         + noise * rng.standard_normal(len(clean))
     )
     readings = pd.DataFrame({"sensor": maps.sensor, "time": maps.time, "value": values})
-    results = adr.run(adr.Case(readings={"path": readings}, inference={"seed": seed}), maps=maps)
+    case = adr.Case(
+        readings={"path": readings}, sources={"s": {"nonnegative": nonnegative}}, inference={"seed": seed}
+    )
+    results = adr.run(case, maps=maps)
     total, bands, wanted = results.total("s"), results.sources, np.trapezoid(truth, NODES)
     return {
         "shape": shape,
@@ -79,11 +82,11 @@ def one_case(seed):
     }
 
 
-def summary(cases):
-    table = pd.DataFrame(map(one_case, range(cases)))
+def summary(cases, nonnegative=False):
+    table = pd.DataFrame(one_case(seed, nonnegative) for seed in range(cases))
     rules = dict.fromkeys(table.columns[1:3], "mean") | dict.fromkeys(table.columns[3:], "median")
     return pd.concat([table, table.assign(shape="all")]).groupby("shape", sort=False).agg(rules)
 
 
 if __name__ == "__main__":
-    print(summary(int(sys.argv[1]) if sys.argv[1:] else 240).round(3))
+    print(summary(int(sys.argv[1]) if sys.argv[1:] else 240, "nonnegative" in sys.argv).round(3))

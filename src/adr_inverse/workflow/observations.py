@@ -69,3 +69,11 @@ def stencil_weights(model: Model) -> tuple[Any, Array]:
     return site.stencil.weights(
         model.velocity_at_sites[site.rows.site[centres]], site.case.transport, len(site.rows)
     ), centres
+
+
+def mesh_error_of(model: Model, maps: Maps) -> Array | None:
+    """What one degree more changes in the readings, as a matrix on the histories followed by a one."""
+    finer, size = model.finer_readings(), maps.source_map.shape[1]
+    if finer is None:
+        return None
+    return np.column_stack([finer[:, :size] - maps.source_map, finer[:, size:].sum(1) - maps.offset])

@@ -23,7 +23,7 @@ from .formulation import ERROR_TOLERANCE, Columns, formulate, leading_error
 from .inference import WITHOUT_ERROR, Answer, Exploration, Rules, answer, explore_scales, for_method
 from .job import dense_work, job
 from .model import Model, error_shape
-from .observations import Observations, observe, stencil_weights
+from .observations import Observations, mesh_error_of, observe, stencil_weights
 from .output import RUN_FILES, Folder, Output
 from .reference import LearnedError, learn, reference_site
 from .stencils import spacing_advice
@@ -105,7 +105,7 @@ def run_site(site: Site, team: Team, with_fields: bool) -> Results:
         None if site.measured else true.maps(with_fields and true is model, with_error=False),
         true_error,
     )
-    mesh_error, notes = None if reference or site.stencil else _mesh_error(model, maps), []
+    mesh_error, notes = None if reference or site.stencil else mesh_error_of(model, maps), []
     if site.stencil:
         weights, centres = stencil_weights(model)
         maps, observations = maps.combined(weights, centres), observations.combined(weights)
@@ -138,14 +138,6 @@ def run_site(site: Site, team: Team, with_fields: bool) -> Results:
     return replace(results, scene=team.share(scene), fields=fields, warnings=results.warnings + outside)
 
 
-def _mesh_error(model: Model, maps: Maps) -> Array | None:
-    """What one degree more changes, as a matrix on the histories followed by a one."""
-    finer, size = model.finer_readings(), maps.source_map.shape[1]
-    if finer is None:
-        return None
-    return np.column_stack([finer[:, :size] - maps.source_map, finer[:, size:].sum(1) - maps.offset])
-
-
 def infer(
     site: Site,
     maps: Maps,
@@ -174,14 +166,17 @@ def infer(
         histories: Gaussian = first.hierarchy.problem(first.scores).prior
         columns = replace(columns, learned=learned.factor(histories, rng))
     hierarchy, explore = formulated(columns), explore_scales
-    if mesh_error is not None and case.inference.discrepancy and (hierarchy.unknowns or case.uncertain()):
+    carried = bool(case.inference.discrepancy and (hierarchy.unknowns or case.uncertain()))
+    if mesh_error is not None and carried:
         # Even far below the noise, the mesh's error is systematic and so can bias a total.
         fitted = Fit.of(hierarchy).posterior.mean[: maps.source_map.shape[1]]
         columns = replace(columns, learned=(mesh_error @ np.r_[fitted, 1])[:, None])
         hierarchy = formulated(columns)
     if case.uncertain():
         assert serial is not None
-        explore = Physics(site, columns, maps, correct, serial, solve_maps).explore
+        explore = Physics(
+            site, columns, maps, correct, serial, solve_maps, carried and mesh_error is not None
+        ).explore
     explorations: dict[str, Exploration] = {}
     answers: dict[str, Answer] = {}
     nonnegative = tuple(

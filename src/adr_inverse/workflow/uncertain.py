@@ -19,6 +19,7 @@ from ..site.geometry import holds
 from .formulation import Columns, leading_error
 from .inference import Exploration, Rules, choose_terms
 from .model import Model
+from .observations import mesh_error_of
 
 MOST_DENSITIES = 40_000
 MOST_ERROR_DIRECTIONS = 120
@@ -93,6 +94,26 @@ class Physics:
     correct: Callable[[Maps], Maps]
     serial: Model
     solve_maps: Callable[[Sequence[Array]], list[Maps | None]]
+    carries_mesh_error: bool
+
+    def _with_mesh_error_at(self, peak: Fit) -> tuple[Fit, Callable[[Array | None], Array | None]]:
+        """The mesh's error was first found at the priors' medians. Returns the peak with the error found
+        there instead, and the function that puts it in a design."""
+        hierarchy, place, column = peak.hierarchy, self.columns.places(self.nominal)["learned"], None
+        if self.carries_mesh_error:
+            model = self.serial.varied(case_at(self.site.case, peak.scores[: hierarchy.physical]))
+            error = mesh_error_of(model, model.maps(with_error=False))
+            assert error is not None
+            column = error @ np.r_[peak.posterior.mean[: error.shape[1] - 1], 1]
+
+        def renew(matrix: Array | None) -> Array | None:
+            if matrix is not None and column is not None:
+                matrix[:, place] = column[:, None]
+            return matrix
+
+        return Fit(
+            replace(hierarchy, design=lambda scores: renew(hierarchy.design(scores))), peak.scores
+        ), renew
 
     def explore(self, hierarchy: Hierarchy, rules: Rules, rng: np.random.Generator) -> Exploration:
         hierarchy = replace(hierarchy, physical=len(self.site.case.uncertain()))
@@ -123,10 +144,15 @@ class Physics:
                     peak.hierarchy.matrix(peak.scores)[:, self.columns.places(self.nominal)["fluctuation"]]
                 )
             plain_scores = peak.scores[:size]
+            peak, renew = self._with_mesh_error_at(peak)
             peak, plain = _with_terms(peak, rules)
-            peak = surrogate.find_peak(peak.hierarchy, solve, peak.scores)
+
+            def solve_near_peak(points: Sequence[Array]) -> list[Array | None]:
+                return list(map(renew, solve(points)))
+
+            peak = surrogate.find_peak(peak.hierarchy, solve_near_peak, peak.scores)
         with stage("Building a reduced model of the transport"):
-            reduced = surrogate.build(peak, solve, rng)
+            reduced = surrogate.build(peak, solve_near_peak, rng)
         with stage("Sampling the physical numbers"):
             draws = run_chains(
                 reduced.hierarchy.log_density,
@@ -195,7 +221,7 @@ class Physics:
                 [np.r_[coarse.centres[at], scales] for at in best if np.isfinite(coarse.values[at])],
             )
             # A burst's time is tied to the position, and the map needs scales that are not.
-            peak, plain = _with_terms(peak, replace(rules, bursts=False))
+            peak, plain = _with_terms(self._with_mesh_error_at(peak)[0], replace(rules, bursts=False))
             hierarchy, scales = peak.hierarchy, peak.scores[size:]
             density = given(hierarchy, scales)
             tiling = (Tiling.regular(density, lower, upper) if hierarchy.unknowns else coarse).refined(
