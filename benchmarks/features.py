@@ -32,7 +32,7 @@ def watch(owner, name):
 watch(Hierarchy, "log_evidence"), watch(Model, "maps")
 table = api.run(argv[0]).parameters
 calls = [f"{len(times):,} {what} of {1e3 * sorted(times)[len(times) // 2]:.3g} ms"
-         for what, times in zip(["likelihoods", "full solves"], spent.values())]
+         for what, times in zip(["likelihoods", "map builds"], spent.values())]
 print(f"{table['ess'].min():.0f} effective samples; median costs: {' and '.join(calls)}")
 """
 UNSTATED = {

@@ -204,7 +204,13 @@ def location_table(site: Site, exploration: Exploration, draws: dict[str, Array]
         centres[:, axes], sizes[:, axes] = (lower + upper) / 2, upper - lower
         order = np.argsort(-probability / np.prod(upper - lower, axis=1), kind="stable")
         in_region = np.zeros(len(order), dtype=bool)
-        in_region[order] = np.cumsum(probability[order]) - probability[order] < 0.95
+        # A map averages few draws of the scales, so its region must also hold 95% of the chains' draws.
+        points = np.column_stack([draws[key].ravel() for key in keys])
+        drawn = np.array(
+            [((points >= a) & (points < b)).all(1).mean() for a, b in zip(lower, upper, strict=True)]
+        )
+        for share in (probability[order], drawn[order] / drawn.sum()):
+            in_region[order] |= np.cumsum(share) - share < 0.95
         columns = dict(zip(AXES, centres.T, strict=False)) | {
             f"d{axis}": size for axis, size in zip(AXES, sizes.T, strict=False)
         }
