@@ -170,6 +170,7 @@ def test_nonnegative_sharpens_an_on_off_release(maps):
     ]
     assert errors[1] < min(errors[0], 0.25)
     assert bound.total("s")["mean"] == pytest.approx(np.trapezoid(truth, NODES), rel=0.05)
+    assert bound.sources["lower"].min() == 0 and covers(bound, truth)
 
 
 def test_the_release_history_of_skaggs_and_kabala():

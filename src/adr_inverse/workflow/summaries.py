@@ -8,7 +8,7 @@ import pandas as pd
 from ..arrays import Array, trapezoid_weights
 from ..bayes.convergence import effective_size, r_hat
 from ..bayes.hierarchy import Hierarchy
-from ..bayes.mixture import Marginals
+from ..bayes.mixture import TAILS, Marginals, Mixture
 from ..bayes.sampling import CONVERGED_R_HAT
 from ..bayes.surrogate import ALLOWED_ERROR
 from ..case.inputs import AXES
@@ -34,7 +34,10 @@ def history_tables(site: Site, answers: dict[str, Answer]) -> tuple[pd.DataFrame
     limits = np.array([getattr(site.case.sources.get(name), "limit", None) for name in names], dtype=float)
     histories, totals, methods = [], [], []
     for method, answer in answers.items():
+        free = Mixture(answer.mixture.parts)
         summary = answer.mixture.leading(len(truth)).summary()
+        eased = np.array([_may_rest(site, name) for name in names], dtype=bool)
+        summary = _eased(summary, free.leading(len(truth)), np.repeat(eased, len(nodes)))
         labels = {
             "method": method,
             "source": np.repeat(names, len(nodes)),
@@ -44,12 +47,13 @@ def history_tables(site: Site, answers: dict[str, Answer]) -> tuple[pd.DataFrame
             pd.DataFrame(labels | summary | ({"truth": truth} if np.isfinite(truth).any() else {}))
         )
         total = answer.mixture.marginals(lambda _: (integrate, 0.0))
+        interval = _eased(total.summary(), free.marginals(lambda _: (integrate, 0.0)), eased)
         extras = {
             "truth": truth.reshape(len(names), len(nodes)) @ trapezoid_weights(nodes),
             "limit": limits,
             "exceedance": np.where(np.isnan(limits), np.nan, 1 - total.below(limits)),
         }
-        totals.append(pd.DataFrame({"method": method, "source": names} | total.summary() | extras))
+        totals.append(pd.DataFrame({"method": method, "source": names} | interval | extras))
         evidence = np.nan if method == "projected" else answer.exploration.draws.log_evidence
         methods.append({"method": method, "log_evidence": evidence, **accuracy(histories[-1])})
     return (
@@ -57,6 +61,20 @@ def history_tables(site: Site, answers: dict[str, Answer]) -> tuple[pd.DataFrame
         pd.concat(totals, ignore_index=True),
         pd.DataFrame(methods),
     )
+
+
+def _may_rest(site: Site, name: str) -> bool:
+    source = site.case.sources.get(name)
+    return source is not None and source.nonnegative and source.prior.sd is None
+
+
+def _eased(summary: dict[str, Array], free: Marginals, where: Array) -> dict[str, Array]:
+    """Real releases are often exactly zero, and a restricted Gaussian never is, so its lower ends are too
+    high. Where the prior is not the user's own, they go down to the unrestricted ones, or to zero."""
+    if not where.any():
+        return summary
+    lower = np.clip(free.quantile(TAILS[0]), 0, summary["lower"])
+    return summary | {"lower": np.where(where, lower, summary["lower"])}
 
 
 def accuracy(history: pd.DataFrame) -> dict[str, float]:
