@@ -111,6 +111,13 @@ class Case(Section):
         path = Path(os.path.expanduser(os.fspath(table).replace("\\", "/").replace("\0", "\\0")))
         return self.file.parent / path if self.file else path
 
+    @property
+    def title(self) -> str:
+        """The case file's name, or its folder's if the file is just `case`."""
+        if self.file is None:
+            return "case"
+        return self.file.resolve().parent.name if self.file.stem == "case" else self.file.stem
+
     def refuse(self, key: str, problem: str) -> InputError:
         return InputError(f"{self.file or 'case'}: {key}: {problem}")
 

@@ -140,11 +140,7 @@ def assess(inference: Inference, mesh_error: Array | None, more_notes: Sequence[
         ] * (not projection.useful)
     samples = first.mixture.draw(rng, size)
     return Results(
-        title=case.file.resolve().parent.name
-        if case.file and case.file.stem == "case"
-        else case.file.stem
-        if case.file
-        else "case",
+        title=case.title,
         clock=site.clock,
         sources=sources,
         totals=totals,

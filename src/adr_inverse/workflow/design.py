@@ -113,13 +113,12 @@ def _choose(site: Site, maps: Maps, learned: LearnedError | None, scene: Any) ->
         criterion=design.criterion,
         totals=totals_matrix(maps.nodes, len(maps.sources)),
     )
-    title = case.file.stem if case.file else "case"
     chosen, offered = (
         _table(site.sites.take(np.array(placement.sites, dtype=int))),
         _table(site.sites.take(np.arange(site.placed, len(site.sites)))),
     )
     return Layout(
-        title,
+        case.title,
         CRITERIA[design.criterion],
         chosen,
         np.array(placement.values),
