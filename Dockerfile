@@ -1,7 +1,7 @@
 FROM mambaorg/micromamba:2
 
 COPY --chown=$MAMBA_USER:$MAMBA_USER environment.yml pyproject.toml README.md /tmp/project/
-COPY --chown=$MAMBA_USER:$MAMBA_USER src /tmp/project/src
+COPY --chown=$MAMBA_USER:$MAMBA_USER adr_inverse /tmp/project/adr_inverse
 RUN micromamba install --yes --name base --file /tmp/project/environment.yml && micromamba clean --all --yes
 ARG MAMBA_DOCKERFILE_ACTIVATE=1
 RUN python -m pip install --no-deps --no-build-isolation /tmp/project

@@ -29,5 +29,5 @@ $(STAMP): environment.yml pyproject.toml
 	rm -rf "$(ENV)"
 	"$(CONDA)" env create --yes --quiet --prefix "$(ENV)" --file environment.yml
 	"$(ENV)/bin/python" -m pip install --quiet --no-deps --no-build-isolation --editable .
-	"$(ENV)/bin/python" -m compileall -q src
+	"$(ENV)/bin/python" -m compileall -q adr_inverse
 	touch "$@"

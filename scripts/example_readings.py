@@ -7,7 +7,7 @@ import pandas as pd
 
 from adr_inverse import Case, simulate
 
-EXAMPLES = Path(__file__).parent.parent / "src" / "adr_inverse" / "examples"
+EXAMPLES = Path(__file__).parent.parent / "adr_inverse" / "examples"
 
 
 def pulse(times: np.ndarray, peak: float, width: float) -> np.ndarray:
