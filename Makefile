@@ -1,10 +1,15 @@
 ENV := $(CURDIR)/.conda
 STAMP := .conda/.installed
-CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+LOCK := environment.linux-64.lock.yml
+# The lock where there is one for the platform. `make PACKAGES=environment.yml` solves afresh.
+PACKAGES := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(LOCK),environment.yml)
+# `||` makes GNU make before 4.3 use a shell, which `command` needs. `conda init` sets the variables.
+CONDA := $(shell command -v micromamba || command -v mamba || command -v conda || echo "$${MAMBA_EXE:-$$CONDA_EXE}")
+CREATE = "$(or $(CONDA),$(error Install micromamba, mamba or conda, then run make again))" env create --yes --quiet
 RANKS ?= 1
 export PATH := $(ENV)/bin:$(PATH)
 
-.PHONY: study test lint benchmark env
+.PHONY: study test lint benchmark env lock
 
 study: $(STAMP)
 	mpirun -n $(RANKS) adr-inverse study --out out/study
@@ -24,10 +29,18 @@ benchmark: $(STAMP)
 
 env: $(STAMP)
 
-$(STAMP): environment.yml pyproject.toml
-	@test -n "$(CONDA)" || { echo "Install micromamba, mamba or conda, then run make again." >&2; exit 1; }
+$(STAMP): $(PACKAGES) pyproject.toml
 	rm -rf "$(ENV)"
-	"$(CONDA)" env create --yes --quiet --prefix "$(ENV)" --file environment.yml
+	$(CREATE) --prefix "$(ENV)" --file $(PACKAGES)
 	"$(ENV)/bin/python" -m pip install --quiet --no-deps --no-build-isolation --editable .
 	"$(ENV)/bin/python" -m compileall -q adr_inverse
 	touch "$@"
+
+# Solved as for the oldest machine that the lock serves, whatever this one has.
+lock:
+	rm -rf "$(ENV)-lock"
+	CONDA_OVERRIDE_GLIBC=2.28 CONDA_OVERRIDE_ARCHSPEC=x86_64 CONDA_OVERRIDE_CUDA= \
+		$(CREATE) --prefix "$(ENV)-lock" --platform linux-64 --file environment.yml
+	"$(ENV)-lock/bin/python" -I scripts/lock.py > "$(ENV)-lock/lock.yml"
+	mv "$(ENV)-lock/lock.yml" $(LOCK)
+	rm -rf "$(ENV)-lock"

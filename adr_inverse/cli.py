@@ -3,6 +3,7 @@
 import logging
 import signal
 import sys
+import time
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -11,7 +12,7 @@ from cyclopts import App, CycloptsError
 import adr_inverse as api
 
 from .errors import InputError, SolverError
-from .parallel import Team
+from .parallel import Team, launched_rank
 from .progress import log
 
 app = App(
@@ -89,7 +90,16 @@ def _fail(message: object, status: int) -> NoReturn:
 
 def main() -> None:
     verbose = "--verbose" in sys.argv[1:]
-    if Team().rank == 0:
+    try:
+        team = Team()
+    except SolverError as error:
+        # The other ranks wait, or the launcher might end the first before its message is out.
+        if launched_rank():
+            time.sleep(1)
+        else:
+            print(f"error: {error}", file=sys.stderr, flush=True)
+        sys.exit(1)
+    if team.rank == 0:
         log.addHandler(logging.StreamHandler())
         log.setLevel(logging.DEBUG if verbose else logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

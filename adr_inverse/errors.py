@@ -14,6 +14,13 @@ class SolverError(RuntimeError):
     """A computation that did not reach its tolerance, or could not run."""
 
 
+def not_installed(need: str) -> SolverError:
+    """`need` is a sentence that says what needs which library."""
+    return SolverError(
+        f"{need} Create the conda environment from the project's environment.yml (`make env`)."
+    )
+
+
 def require_file(path: Path, largest: int, key: str, remedy: str) -> None:
     """Refuse what is not a plain file of at most `largest` bytes. `key` names it in the case."""
     if not os.path.isfile(path):

@@ -8,21 +8,35 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from .errors import InputError, SolverError
+from .errors import InputError, SolverError, not_installed
 
-_LAUNCHER_VARIABLES = ("PMI_SIZE", "PMIX_RANK", "OMPI_COMM_WORLD_SIZE")
+_RANK_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
 _SHARED_MARK = "raised_on_every_rank"
 log = logging.getLogger(__name__)
+
+
+def launched_rank() -> int | None:
+    """This process's rank according to mpirun or srun, or None if neither started it."""
+    return next((int(os.environ[name]) for name in _RANK_VARIABLES if os.getenv(name)), None)
+
+
+def _world() -> Any:
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:  # the second is pip's mpi4py without an MPI library
+        raise not_installed(
+            "This install works only without mpirun, which needs mpi4py and an MPI library "
+            f"({str(error).splitlines()[0]})."
+        ) from None
+    return MPI.COMM_WORLD
 
 
 class Team:
     """A communicator, or none for a serial job, with collectives that carry errors to every rank."""
 
     def __init__(self, comm: Any = None) -> None:
-        if comm is None and ("mpi4py.MPI" in sys.modules or any(map(os.getenv, _LAUNCHER_VARIABLES))):
-            from mpi4py import MPI
-
-            comm = MPI.COMM_WORLD
+        if comm is None and (sys.modules.get("mpi4py.MPI") or launched_rank() is not None):
+            comm = _world()
         self._comm = comm
         self.rank: int = comm.rank if comm else 0
         self.size: int = comm.size if comm else 1

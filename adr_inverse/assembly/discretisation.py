@@ -42,9 +42,7 @@ class Discretisation:
     def settings(self, size: float, largest: Any) -> Settings:
         solver = self.case.solver
         direct = sizes.fits_direct(size, self.mesh.dimension, largest, self.team.size, solver.linear)
-        return Settings(
-            all(self.team.everyone(direct)), {key.lstrip("-"): value for key, value in solver.petsc.items()}
-        )
+        return Settings(all(self.team.everyone(direct)), solver.petsc)
 
     @cached_property
     def velocity(self) -> Velocity:

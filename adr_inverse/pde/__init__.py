@@ -3,12 +3,12 @@
 from importlib import import_module
 from importlib.util import find_spec
 
-from ..errors import SolverError
+from ..errors import not_installed
 
 if find_spec("dolfinx") is None:
-    raise SolverError(
-        "This needs DOLFINx, which pip cannot install. Create the conda environment from the project's "
-        "environment.yml (`make env`). Without it, adr_inverse.bayes and `run` on saved maps still work."
+    raise not_installed(
+        "This needs DOLFINx, which pip cannot install; only adr_inverse.bayes, adr_inverse.design and `run` "
+        "on saved maps work without it."
     )
 
 # MPI must start before PETSc. PETSc's own handler would turn a request to terminate into a crash report.

@@ -19,11 +19,12 @@ from ..case.sections import Flow
 from ..errors import InputError, SolverError
 from ..progress import log
 from .flow_boundary import boundary_velocity
-from .linalg import MULTIGRID, Settings, options_for, total
+from .linalg import MULTIGRID, Settings, converge, options_for, total
 from .space import Space, assemble_matrix, assemble_vector
 from .stokes import Stokes
 
 TOLERANCE = 1e-9
+SMALLEST_RESIDUAL = 1e-11
 INNER_TOLERANCE = 0.1  # of each correction, since the next one mends what is left
 LARGEST_FIXED_POINT_REYNOLDS = 150.0
 SMALLEST_CONTINUATION_STEP = 1.05
@@ -34,6 +35,33 @@ _BLOCK_MULTIGRID = {
     "fieldsplit_u_ksp_type": "preonly", **{f"fieldsplit_u_{key}": value for key, value in MULTIGRID.items()},
     "fieldsplit_p_ksp_type": "preonly", "fieldsplit_p_pc_type": "jacobi",
 }  # fmt: skip
+
+
+def newton_options(direct: bool, dimension: int = 2) -> dict[str, Any]:
+    newton = {"snes_type": "newtonls", "snes_max_it": 12, "snes_rtol": TOLERANCE,
+              "snes_atol": SMALLEST_RESIDUAL, "snes_stol": 1e-12}  # fmt: skip
+    if not direct:
+        return newton | _BLOCK_MULTIGRID | {"ksp_rtol": 1e-5}
+    ordering = 0 if dimension == 2 else 5  # minimum degree, or METIS
+    return newton | {"ksp_type": "preonly", "pc_type": "lu", "pc_factor_mat_solver_type": "mumps",
+                     "mat_mumps_icntl_14": 60, "mat_mumps_icntl_7": ordering}  # fmt: skip
+
+
+def nonlinear_solver(function: Callable[..., None], like: Any, jacobian: Any, is_pressure: Array) -> Any:
+    """A solver for function(x) = 0, set up from the flow_ options. `like` is a vector of x's layout."""
+    solver = PETSc.SNES().create(like.comm)
+    solver.setFunction(function, like.duplicate())
+    if jacobian:
+        solver.setJacobian(*jacobian)
+    solver.setOptionsPrefix("flow_")
+    solver.setFromOptions()
+    if (preconditioner := solver.getKSP().getPC()).getType() == "fieldsplit":
+        numbers = np.arange(*like.getOwnershipRange(), dtype=PETSc.IntType)
+        preconditioner.setFieldSplitIS(
+            ("u", PETSc.IS().createGeneral(numbers[~is_pressure], like.comm)),
+            ("p", PETSc.IS().createGeneral(numbers[is_pressure], like.comm)),
+        )
+    return solver
 
 
 def solve_flow(quadratic: Space, flow: Flow, settings: Settings) -> tuple[Array, Array]:
@@ -68,6 +96,7 @@ class _Problem:
         self.pressure_dofs = mixed.dofmap.list[:, -dimension - 1 :]
         fixed = self.velocity_dofs[~np.isnan(prescribed)]
         self.state.x.array[fixed] = prescribed[~np.isnan(prescribed)]
+        self.at_rest = self.state.x.petsc_vec.copy()
         if not has_outlet:  # the pressure is then known only up to a constant
             first_vertex = grid.mesh.cells[grid.cells] == grid.mesh.cells[0, 0]
             fixed = np.concatenate([fixed, np.unique(self.pressure_dofs[first_vertex])])
@@ -119,23 +148,10 @@ class _Problem:
         values[self.fixed] = 0
         out.array_w[:] = values
 
-    def _linear_options(self) -> dict[str, Any]:
-        if not self.settings.direct:
-            return _BLOCK_MULTIGRID | {"ksp_rtol": 1e-5}
-        ordering = 0 if self.grid.mesh.dimension == 2 else 5  # minimum degree, or METIS
-        return {"ksp_type": "preonly", "pc_type": "lu", "pc_factor_mat_solver_type": "mumps",
-                "mat_mumps_icntl_14": 60, "mat_mumps_icntl_7": ordering}  # fmt: skip
-
-    def _configure(self, solver: Any, linear: Any) -> None:
-        solver.setOptionsPrefix("flow_")
-        solver.setFromOptions()
-        if linear.getPC().getType() == "fieldsplit":
-            first, comm = self.state.function_space.dofmap.index_map.local_range[0], self.grid.team.comm
-            sets = [
-                PETSc.IS().createGeneral((first + np.flatnonzero(part)).astype(PETSc.IntType), comm)
-                for part in (~self.is_pressure, self.is_pressure)
-            ]
-            linear.getPC().setFieldSplitIS(("u", sets[0]), ("p", sets[1]))
+    def _residual_norm(self, x: Any) -> float:
+        residual = x.duplicate()
+        self._residual(None, x, residual)
+        return residual.norm()
 
     def _preconditioner(self, matrix: Any) -> Any:
         """The matrix itself, or for multigrid with the pressure's mass in place of its Schur complement."""
@@ -146,9 +162,9 @@ class _Problem:
         return result
 
     def solve(self, reynolds: float) -> None:
-        x, reached = self.state.x.petsc_vec.copy(), None
+        x, reached = self.at_rest.copy(), None
         # At a low Reynolds number the Stokes factors are all that is needed.
-        if self.settings.direct and not any(key.startswith("flow_") for key in self.settings.options):
+        if self.settings.direct and not self.settings.configures("flow_"):
             target = reynolds if reynolds <= LARGEST_FIXED_POINT_REYNOLDS else 0.0
             reached = target if self._fixed_point(x, target) else None
         if reached != reynolds:
@@ -182,13 +198,15 @@ class _Problem:
         x.axpy(-1.0, step)
         anderson = {"snes_type": "anderson", "snes_anderson_m": 8, "snes_max_it": 40,
                     "snes_atol": 10 * TOLERANCE * x.norm(), "snes_rtol": 0.0}  # fmt: skip
-        return not reynolds or self._iterate(x, reynolds, correction, anderson)
+        self.reynolds.value[...] = reynolds
+        return not reynolds or self._iterate(x, correction, anderson)
 
     def _continue(self, x: Any, reynolds: float, reached: float | None) -> None:
         """Newton's method, raising the Reynolds number in steps that shrink when one fails."""
         form = self.grid.compile(ufl.derivative(self.equations, self.state))
         matrix = assemble_matrix(form, self.conditions)
         preconditioner = self._preconditioner(matrix)
+        options = newton_options(self.settings.direct, self.grid.mesh.dimension)
 
         def jacobian(_: Any, x: Any, *__: Any) -> None:
             self._set(x.array_r)
@@ -199,9 +217,18 @@ class _Problem:
                 self._preconditioner(matrix).copy(preconditioner)
 
         def newton(target: float) -> bool:
-            options = {"snes_type": "newtonls", "snes_max_it": 12, "snes_rtol": TOLERANCE, "snes_atol": 1e-11,
-                       "snes_stol": 1e-12} | self._linear_options()  # fmt: skip
-            return self._iterate(x, target, self._residual, options, (jacobian, matrix, preconditioner))
+            """Converged means a true residual that is small beside that of the first guess, or of rest."""
+            self.reynolds.value[...] = target
+            guess = x.copy()
+            scale = max(self._residual_norm(x), self._residual_norm(self.at_rest))
+            goal = 10 * max(TOLERANCE * scale, SMALLEST_RESIDUAL)
+            converged = converge(
+                lambda: self._residual_norm(guess) / goal,
+                lambda: self._iterate(guess, self._residual, options, (jacobian, matrix, preconditioner)),
+            )
+            if converged:
+                guess.copy(x)
+            return converged
 
         if reached is None and not newton(0.0):
             raise SolverError("The Stokes solve failed. Refine the mesh, or check solver.petsc.")
@@ -212,27 +239,23 @@ class _Problem:
             if newton(target):
                 reached = target
             elif (ratio := (target / reached) ** 0.5 if reached else ratio / 2) < SMALLEST_CONTINUATION_STEP:
+                remedy = (
+                    "Change or remove the flow_ options."
+                    if self.settings.configures("flow_")
+                    else "Refine the mesh, or lower flow.reynolds: a steady flow may not exist."
+                )
                 raise SolverError(
                     f"The flow did not converge beyond Reynolds number {reached:.4g} of {reynolds:.4g}. "
-                    "Refine the mesh, or lower flow.reynolds: a steady flow may not exist."
+                    + remedy
                 )
 
     def _iterate(
-        self,
-        x: Any,
-        reynolds: float,
-        function: Callable[..., None],
-        options: dict[str, Any],
-        jacobian: Any = None,
+        self, x: Any, function: Callable[..., None], options: dict[str, Any], jacobian: Any = None
     ) -> bool:
-        """Solve from `x`, which is left as it was unless the iteration converges."""
-        self.reynolds.value[...] = reynolds
-        guess, solver = x.copy(), PETSc.SNES().create(self.grid.team.comm)
+        """Solve from `x`, which is left as it was unless PETSc reports success."""
+        guess = x.copy()
         with options_for("flow_", options, self.settings):
-            solver.setFunction(function, x.duplicate())
-            if jacobian:
-                solver.setJacobian(*jacobian)
-            self._configure(solver, solver.getKSP())
+            solver = nonlinear_solver(function, x, jacobian, self.is_pressure)
             solver.solve(None, guess)
         converged = solver.getConvergedReason() > 0
         if converged:

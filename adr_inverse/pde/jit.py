@@ -1,17 +1,21 @@
 """Compile forms into a cache that survives a kill, a damaged file and two jobs at once."""
 
+import atexit
+import functools
 import os
+import shutil
 import sys
+import tempfile
 import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from dolfinx import fem, jit
-from filelock import FileLock
 
 from .. import cache
 from ..errors import SolverError
+from ..locking import exclusive
 from ..parallel import Team
 
 # The compiler is looked for on PATH, which lacks the environment when that is not activated.
@@ -19,13 +23,23 @@ os.environ["PATH"] = os.environ.get("PATH", "") + os.pathsep + str(Path(sys.exec
 _verified: set[Path] = set()
 
 
+@functools.cache
+def _forms_folder(home: Path) -> Path:
+    """Forms are shared only under a lock. Without one, each process compiles its own."""
+    with exclusive(home / "forms.lock") as held:
+        if not held:
+            home = Path(tempfile.mkdtemp(prefix="adr-inverse-"))
+            atexit.register(shutil.rmtree, home, ignore_errors=True)
+    return home / "forms"
+
+
 def compile_form(form: Any, team: Team) -> Any:
-    folder, alone = cache.folder() / "forms", team.alone().comm
+    folder, alone = _forms_folder(cache.folder()), team.alone().comm
     options = {"cache_dir": folder}
 
     def build(_: int) -> None:
         # The system frees this lock when its holder dies, so an unfinished entry found under it is stale.
-        with FileLock(folder.with_suffix(".lock")):
+        with exclusive(folder.with_suffix(".lock")):
             for source in set(folder.glob("*.c")) - _verified:
                 if not _seal(source).exists() or _seal(source).read_bytes() != _checksum(source):
                     for part in folder.glob(f"{source.stem}.*"):

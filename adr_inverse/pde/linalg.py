@@ -15,6 +15,7 @@ from petsc4py import PETSc
 from ..arrays import Array
 from ..errors import SolverError
 from ..parallel import Team
+from .cholmod import cholesky_solver
 from .panels import PanelFactors
 
 # Added to right-hand sides, so that the tails of a narrow source never become slow denormal numbers.
@@ -26,6 +27,15 @@ MULTIGRID = {
     "pc_hypre_boomeramg_interp_type": "ext+i",
     "pc_hypre_boomeramg_P_max": 4,
 }
+# GMRES with incomplete factors. Multigrid takes over once those prove too weak.
+ATTEMPTS = (
+    {"pc_type": "bjacobi", "sub_pc_factor_zeropivot": 0.0, "ksp_max_it": 90},
+    MULTIGRID | {"ksp_max_it": 200},
+    {"pc_type": "asm", "sub_pc_factor_levels": 2, "sub_pc_factor_zeropivot": 0.0, "ksp_max_it": 3000},
+)
+# A solver aims at its tolerance in the preconditioner's norm. The true residual may be this much larger.
+RESIDUAL_MARGIN = 1e3
+ROUND_OFF = 1e-14
 WIDE = 24  # fields in a block, from which dense products repay their set-up
 LARGEST_FOR_PANELS = 300_000
 
@@ -36,6 +46,9 @@ class Settings:
 
     direct: bool = True
     options: dict[str, Any] = field(default_factory=dict)
+
+    def configures(self, prefix: str) -> bool:
+        return any(key.startswith(prefix) for key in self.options)
 
 
 def total(team: Team, values: Array) -> Array:
@@ -82,6 +95,12 @@ def own_rows(matrix: Any) -> Any:
     )
 
 
+def from_own_rows(rows: Any, team: Team) -> Any:
+    """A square PETSc matrix from each rank's rows, which are a SciPy matrix in compressed rows."""
+    csr = (rows.indptr.astype(PETSc.IntType), rows.indices.astype(PETSc.IntType), rows.data)
+    return PETSc.Mat().createAIJ([rows.shape, rows.shape], csr=csr, comm=team.comm)
+
+
 def whole(matrix: Any, team: Team) -> Any:
     """A copy of the whole matrix on each rank."""
     return matrix.getRedundantMatrix(team.size) if team.size > 1 else matrix
@@ -104,13 +123,14 @@ def options_for(prefix: str, defaults: dict[str, Any], settings: Settings) -> It
     database = PETSc.Options()
     chosen = {prefix + key: value for key, value in defaults.items() if not database.hasName(prefix + key)}
     chosen |= {key: value for key, value in settings.options.items() if key.startswith(prefix)}
-    for key, value in chosen.items():
-        database[key] = value
     try:
+        for key, value in chosen.items():
+            database[key] = value
         yield
     except PETSc.Error as error:
+        reason = str(error).splitlines()[-1].partition("] ")[2].rstrip(".")
         raise SolverError(
-            f"PETSc failed in the {prefix[:-1]} solver: {str(error).splitlines()[-1]}. Check solver.petsc."
+            f"PETSc failed in the {prefix[:-1]} solver: {reason}. Check the options that begin with {prefix}."
         ) from None
     finally:
         for key in chosen:
@@ -130,15 +150,8 @@ class Factorised:
         self._latest: dict[bool, Any] = {}
 
     @cached_property
-    def _cholesky(self) -> Any:
-        from sksparse.cholmod import cholesky
-
-        factor = cholesky(sparse.csc_matrix(own_rows(self._matrix).T))
-        if self.sizes.sum() < LARGEST_FOR_PANELS:
-            factor.solve_D(
-                np.zeros(self.sizes.sum())
-            )  # leaves it in the simplicial form, which solves faster
-        return factor
+    def _cholesky(self) -> Callable[[Array], Array]:
+        return cholesky_solver(own_rows(self._matrix).T)
 
     def _lu(self, transpose: bool) -> Any:
         """The transpose gets factors of its own, since PETSc's transposed solve is three times slower."""
@@ -186,51 +199,89 @@ class Factorised:
         return _each(factors, factors.solve, block + FLOOR)
 
 
+def krylov_solver(matrix: Any, prefix: str) -> Any:
+    solver = PETSc.KSP().create(matrix.comm)
+    solver.setOptionsPrefix(prefix)
+    solver.setOperators(matrix)
+    solver.setFromOptions()
+    return solver
+
+
+def converge(excess: Callable[[], float], improve: Callable[[], bool]) -> bool:
+    """Call `improve` until `excess`, a residual as a multiple of its goal, is at most one.
+
+    PETSc's own verdict is not enough: under some options it reports success without looking at a residual.
+    This gives up when `improve` fails, or does not halve the residual.
+    """
+    last = np.inf
+    while improve():
+        if (now := excess()) <= 1:
+            return True
+        if not now < last / 2:
+            break
+        last = now
+    return False
+
+
 class Iterative:
-    """GMRES with incomplete factors. Multigrid takes over once those prove too weak."""
+    """A PETSc solver, with each of `attempts` as its default options in turn until one converges."""
 
-    ATTEMPTS = (
-        {"pc_type": "bjacobi", "sub_pc_factor_zeropivot": 0.0, "ksp_max_it": 90},
-        MULTIGRID | {"ksp_max_it": 200},
-        {"pc_type": "asm", "sub_pc_factor_levels": 2, "sub_pc_factor_zeropivot": 0.0, "ksp_max_it": 3000},
-    )
-
-    def __init__(self, matrix: Any, settings: Settings, prefix: str, tolerance: float = 1e-11) -> None:
+    def __init__(
+        self,
+        matrix: Any,
+        settings: Settings,
+        prefix: str,
+        tolerance: float = 1e-11,
+        attempts: tuple[dict[str, Any], ...] = ATTEMPTS,
+        remedy: str = 'Set solver.linear = "direct".',
+    ) -> None:
         self.matrix, self.settings, self.prefix, self.tolerance = matrix, settings, prefix, tolerance
-        self._attempt = 0
+        self.remedy = f"Change or remove the {prefix} options." if settings.configures(prefix) else remedy
+        self._attempts = [{"ksp_rtol": tolerance, "ksp_atol": 0.0} | attempt for attempt in attempts]
+        self._diagonal = matrix.getDiagonal()
         self._solvers: dict[bool, Any] = {}
 
     def solve(self, block: Array, transpose: bool = False) -> Array:
         return _each(self.matrix, lambda given, wanted: self._solve_one(given, wanted, transpose), block)
 
     def _solve_one(self, given: Any, wanted: Any, transpose: bool) -> None:
-        while True:
-            defaults = {"ksp_type": "gmres", "ksp_rtol": self.tolerance, "ksp_atol": 0.0} | self.ATTEMPTS[
-                self._attempt
-            ]
-            if transpose not in self._solvers:
-                with options_for(self.prefix, defaults, self.settings):
-                    solver = self._solvers[transpose] = PETSc.KSP().create(self.matrix.comm)
-                    solver.setOptionsPrefix(self.prefix)
-                    solver.setOperators(self.matrix.transpose(PETSc.Mat()) if transpose else self.matrix)
-                    solver.setFromOptions()
-                    solver.setUp()
-                    solver.getPC().setUpOnBlocks()
-            self._solvers[transpose].solve(given, wanted)
-            reason = self._solvers[transpose].getConvergedReason()
-            if reason > 0:
-                return
-            self._attempt, self._solvers = self._attempt + 1, {}
-            if self._attempt == len(self.ATTEMPTS):
-                raise SolverError(
-                    f"The {self.prefix[:-1]} solver did not converge (PETSc reason {reason}). "
-                    'Set solver.linear = "direct", or change solver.petsc.'
-                )
+        while self._attempts:
+            with options_for(self.prefix, self._attempts[0], self.settings):
+                if transpose not in self._solvers:
+                    matrix = self.matrix.transpose(PETSc.Mat()) if transpose else self.matrix
+                    self._solvers[transpose] = krylov_solver(matrix, self.prefix)
+                if self._refine(self._solvers[transpose], given, wanted):
+                    return
+            self._attempts, self._solvers = self._attempts[1:], {}
+        raise SolverError(f"The {self.prefix[:-1]} solver did not converge. {self.remedy}")
+
+    def _refine(self, solver: Any, given: Any, wanted: Any) -> bool:
+        """Iterative refinement from zero, which takes a single solve under the default options."""
+        matrix, residual, step = solver.getOperators()[0], given.copy(), given.duplicate()
+        goal = RESIDUAL_MARGIN * self.tolerance * given.norm()
+        wanted.set(0.0)
+
+        def correct() -> bool:
+            step.set(0.0)
+            solver.solve(residual, step)
+            wanted.axpy(1.0, step)
+            return solver.getConvergedReason() > 0
+
+        def excess() -> float:
+            matrix.mult(wanted, residual)
+            residual.aypx(-1.0, given)
+            step.pointwiseMult(self._diagonal, wanted)  # the size of the terms that cancel in the residual
+            return residual.norm() / (goal + ROUND_OFF * step.norm())
+
+        converged = goal == 0 or converge(excess, correct)
+        residual.destroy()
+        step.destroy()
+        return converged
 
 
 def solver_for(
     matrix: Any, team: Team, settings: Settings, prefix: str, symmetric: bool = False
 ) -> Factorised | Iterative:
-    if settings.direct and not any(key.startswith(prefix) for key in settings.options):
+    if settings.direct and not settings.configures(prefix):
         return Factorised(matrix, team, symmetric)
     return Iterative(matrix, settings, prefix)

@@ -10,6 +10,7 @@ import scipy.sparse as sparse
 from scipy.linalg.lapack import dtrtri
 
 from ..arrays import Array
+from .cholmod import fill_reducing_order
 
 WIDTH = 32
 STRIP = 512  # unknowns that are transposed at a time, to stay in the processor's cache
@@ -52,11 +53,9 @@ class PanelFactors:
 
     def __init__(self, matrix: Any) -> None:
         from scipy.sparse.linalg import splu
-        from sksparse.cholmod import analyze
 
-        matrix = sparse.csc_matrix(matrix)
-        # This order keeps each subtree of the elimination together, so that a run has few rows.
-        order = analyze(matrix, mode="supernodal").P().copy()
+        matrix = sparse.csc_array(matrix)
+        order = fill_reducing_order(matrix)  # its subtrees stay together, so a run has few rows
         factors = splu(
             matrix[order][:, order], "NATURAL", diag_pivot_thresh=0, options={"SymmetricMode": True}
         )

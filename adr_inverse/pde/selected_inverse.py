@@ -3,40 +3,53 @@
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sparse
 from scipy.linalg.lapack import dtrtri
-from sksparse.cholmod import cholesky
 
 from ..arrays import Array
+from .cholmod import cholesky_factor
+
+# Padding a supernode with zeros costs less than one more pass of the Python loop, up to about these sizes.
+ALWAYS_JOINED = 48  # columns
+LEAST_FILL = 0.8
 
 
 def inverse_diagonal(matrix: Any) -> Array:
     """diag(A⁻¹) of a symmetric positive definite A."""
-    factor = cholesky(sparse.csc_matrix(matrix), mode="supernodal")
-    order, lower = factor.P().copy(), factor.L()
-    del factor
-    pointers, rows, counts = lower.indptr, lower.indices, np.diff(lower.indptr)
-    size = len(counts)
-    # A supernode is a run of columns with one pattern, so its part of the inverse is a dense product.
-    next_row = rows[np.minimum(pointers[:-2] + 1, len(rows) - 1)]
-    continues = (counts[1:] == counts[:-1] - 1) & (next_row == np.arange(1, size))
-    starts = np.flatnonzero(np.r_[True, ~continues])
-    widths = np.diff(np.r_[starts, size])
-    has_parent = counts[starts] > widths
-    parents = np.full(len(starts), -1)
-    parents[has_parent] = (
-        np.searchsorted(starts, rows[(pointers[starts] + widths)[has_parent]], side="right") - 1
-    )
-    waiting = np.bincount(parents[has_parent], minlength=len(starts))
+    lower, order = cholesky_factor(matrix)
+    return _takahashi(lower.indptr, lower.indices, lower.data)[np.argsort(order)]
+
+
+def _supernodes(parents: Array, counts: Array) -> Array:
+    """The bounds of runs of columns whose rows all lie in the run or among those of its last column."""
+    bounds, last = [len(counts)], len(counts) - 1
+    parent, count = parents.tolist(), counts.tolist()
+    for column in range(last - 1, -1, -1):
+        width = last - column
+        is_dense = width < ALWAYS_JOINED or count[column] >= LEAST_FILL * (width + count[last])
+        if not (column < parent[column] <= last and is_dense):
+            bounds.append(column + 1)
+            last = column
+    return np.array([0, *bounds[::-1]])
+
+
+def _takahashi(pointers: Array, rows: Array, values: Array) -> Array:
+    """diag((LLᵀ)⁻¹) for L in compressed columns. A supernode's part of the inverse is a dense product."""
+    counts = np.diff(pointers)
+    # A column's parent in the elimination tree is its second row. A root gets its own number.
+    next_rows = rows[pointers[:-1] + (counts > 1)]
+    bounds = _supernodes(next_rows, counts)
+    lasts = bounds[1:] - 1
+    parents = np.where(counts[lasts] > 1, np.searchsorted(lasts, next_rows[lasts]), -1)
+    waiting = np.bincount(parents[parents >= 0], minlength=len(parents))
     fronts: dict[int, tuple[Array, Array]] = {}
-    diagonal = np.empty(size)
-    for node in range(len(starts) - 1, -1, -1):
-        start, width, parent = starts[node], widths[node], parents[node]
-        pattern = rows[pointers[start] : pointers[start + 1]]
+    diagonal, place = np.empty(len(counts)), np.empty(len(counts), dtype=np.int32)
+    for node in range(len(parents) - 1, -1, -1):
+        start, stop, parent = bounds[node], bounds[node + 1], parents[node]
+        width, entries = stop - start, slice(pointers[start], pointers[stop])
+        pattern = np.concatenate([np.arange(start, stop), rows[pointers[stop - 1] + 1 : pointers[stop]]])
+        place[pattern] = np.arange(len(pattern))
         panel = np.zeros((width, len(pattern)))
-        panel[np.arange(len(pattern)) >= np.arange(width)[:, None]] = lower.data[
-            pointers[start] : pointers[start + width]
-        ]
+        panel[place[start:stop].repeat(counts[start:stop]), place[rows[entries]]] = values[entries]
         inverse = dtrtri(panel[:, :width], lower=0)[0]
         front = own = inverse @ inverse.T
         if parent >= 0:
@@ -55,5 +68,5 @@ def inverse_diagonal(matrix: Any) -> Array:
                 front[:width, width:], front[width:, :width] = -coupling, -coupling.T
         if waiting[node]:
             fronts[node] = pattern, front
-        diagonal[order[start : start + width]] = own.diagonal()
+        diagonal[start:stop] = own.diagonal()
     return diagonal

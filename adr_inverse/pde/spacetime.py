@@ -7,9 +7,12 @@ import scipy.sparse as sparse
 from petsc4py import PETSc
 
 from ..arrays import Array
-from ..errors import SolverError
-from .linalg import multiply, options_for, own_rows
+from .linalg import Iterative, from_own_rows, multiply, own_rows
 from .transport import System
+
+ATTEMPTS = (
+    {"ksp_max_it": 10, "pc_type": "lu", "pc_factor_mat_solver_type": "mumps", "mat_mumps_icntl_14": 100},
+)
 
 
 def time_matrices(nodes: Array) -> tuple[Any, Any]:
@@ -41,36 +44,21 @@ class SpaceTime:
             + sparse.kron(stiffness, self.time_mass)
             + sparse.kron(identity, first)
         )
-        csr = (rows.indptr.astype(PETSc.IntType), rows.indices.astype(PETSc.IntType), rows.data)
-        self.matrix = PETSc.Mat().createAIJ([rows.shape, rows.shape], csr=csr, comm=system.team.comm)
-        self._solver = PETSc.KSP().create(system.team.comm)
-        defaults = {
-            "ksp_type": "gmres",
-            "ksp_rtol": 1e-13,
-            "ksp_max_it": 10,
-            "pc_type": "lu",
-            "pc_factor_mat_solver_type": "mumps",
-            "mat_mumps_icntl_14": 100,
-        }
-        with options_for("spacetime_", defaults, system.settings):
-            self._solver.setOptionsPrefix("spacetime_")
-            self._solver.setOperators(self.matrix)
-            self._solver.setFromOptions()
-            self._solver.setUp()
+        self.matrix = from_own_rows(rows, system.team)
+        self._solver = Iterative(
+            self.matrix,
+            system.settings,
+            "spacetime_",
+            1e-13,
+            ATTEMPTS,
+            "Use fewer steps or another time.scheme.",
+        )
 
     def solve(self, state: Array, load: Array, history: Array) -> Array:
         """The solution at each time node: (nodes, own unknowns)."""
         right = np.outer(load, self.time_mass @ history)
         right[:, 0] = self.scale * state
-        solution, vector = self.matrix.createVecs()
-        vector.array_w[:] = right.ravel()
-        self._solver.solve(vector, solution)
-        if (reason := self._solver.getConvergedReason()) <= 0:
-            raise SolverError(
-                f"The space-time solve failed (PETSc reason {reason}). "
-                "Use fewer steps or another time.scheme."
-            )
-        states = solution.array_r.reshape(-1, self.count).T.copy()
+        states = self._solver.solve(right.reshape(1, -1)).reshape(-1, self.count).T.copy()
         return states * self.system.free if self.system.transposed else states
 
     def residual(self, states: Array) -> Array:

@@ -1,24 +1,13 @@
 """How large a case is, and whether it fits in memory."""
 
-import contextlib
 import math
-import resource
-from pathlib import Path
-
-import psutil
 
 from ..case import Case
+from .memory import available_bytes
 
 LARGEST_DIRECT = {1: math.inf, 2: 2_500_000, 3: 12_000}
 LARGEST_DIRECT_FLOW = {2: 1_500_000, 3: 40_000}
 LARGEST_DIRECT_PRIOR = {1: math.inf, 2: 4_000_000, 3: 300_000}
-
-
-def available_bytes() -> float:
-    limits = [psutil.virtual_memory().total, resource.getrlimit(resource.RLIMIT_AS)[0]]
-    with contextlib.suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(limit for limit in limits if limit > 0)
 
 
 def unknowns(vertices: float, dimension: int, degree: int) -> float:
@@ -69,6 +58,6 @@ def require_memory(
         raise case.refuse(
             "too big for memory",
             f"{vertices:,.0f} vertices, {nodes - 1:,} steps and {readings:,} readings "
-            f"need about {needed / 2**30:,.0f} GB, and there are {available / 2**30:.0f}. "
+            f"need about {needed / 2**30:,.1f} GB, and this job may use {available / 2**30:,.1f}. "
             "Raise domain.cell_size, or lower time.steps or the number of readings.",
         )

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..case import Case
-from ..site import prepare, sizes
-from .job import job
+from ..site import sizes
+from .job import checked_site, job
 from .reference import reference_site
 
 
@@ -42,7 +42,7 @@ def check(case: Case | str | os.PathLike[str], *, comm: Any = None) -> Checked:
             loaded.readings.path is not None or synthetic or loaded.maps
         )
         for name in jobs or ["export"]:
-            site = prepare(loaded, name, team)
+            site = checked_site(loaded, name, team)
             if loaded.model_error:
                 reference_site(site, name, team)
         nodes, counts = (

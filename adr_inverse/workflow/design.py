@@ -15,10 +15,10 @@ from ..design import place
 from ..maps import Maps
 from ..progress import stage
 from ..results import Layout
-from ..site import Site, prepare
+from ..site import Site
 from .fields import scene_of
 from .formulation import estimates_background, leading_error
-from .job import job
+from .job import checked_site, job
 from .model import Model
 from .output import Folder, Output
 from .reference import LearnedError, learn, reference_site
@@ -36,7 +36,7 @@ ASSUMED_NOISE = 0.02  # of a well-placed sensor's signal
 def place_sensors(case: Case | str | os.PathLike[str], out: Folder = None, *, comm: Any = None) -> Layout:
     """Choose among the case's candidate sites, with the model error marginalised."""
     with job(comm) as team:
-        site = prepare(case, "design", team)
+        site = checked_site(case, "design", team)
         output = Output(out, ("sensors.csv", "report.html"), site.files, team)
         learned = None
         if site.case.model_error or site.case.uncertain():

@@ -6,8 +6,7 @@ from typing import Any
 
 from ..case import Case
 from ..maps import Maps
-from ..site import prepare
-from .job import job
+from .job import checked_site, job
 from .model import Model
 from .observations import stencil_weights
 from .output import Folder, Output
@@ -16,7 +15,7 @@ from .output import Folder, Output
 def export(case: Case | str | os.PathLike[str], out: Folder = None, *, comm: Any = None) -> Maps:
     """The maps, at the medians of any uncertain numbers. Under MPI only the first rank gets `initial_map`."""
     with job(comm) as team:
-        site = prepare(case, "export", team)
+        site = checked_site(case, "export", team)
         output = Output(out, ("maps.npz",), site.files, team)
         model = Model(replace(site, case=site.case.nominal()), team)
         whole: dict[str, Any] = {}

@@ -1,4 +1,4 @@
-"""The ranks and threads that a job runs on."""
+"""How every job starts: its ranks, its threads and its checked input."""
 
 import contextlib
 import os
@@ -8,8 +8,10 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from .. import THREADS_CHOSEN_BY_USER
+from ..case import Case
 from ..maps import Maps
 from ..parallel import Team
+from ..site import Site, prepare
 
 WORTH_THREADS = 1e10  # readings × columns²
 
@@ -20,6 +22,18 @@ def job(comm: Any) -> Iterator[Team]:
     team = Team(comm)
     with team.guard(), threadpool_limits(None if THREADS_CHOSEN_BY_USER else 1):
         yield team
+
+
+def checked_site(
+    case: Case | str | os.PathLike[str], name: str, team: Team, maps: Maps | None = None
+) -> Site:
+    """The site for the job `name`, with the part of its input checked that only PETSc can judge."""
+    site = prepare(case, name, team, maps)
+    if site.case.solver.petsc and site.maps is None:
+        from ..pde.trial import require_known_options
+
+        require_known_options(site.case, team)
+    return site
 
 
 def dense_work(team: Team, maps: Maps) -> Any:

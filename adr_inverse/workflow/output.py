@@ -5,11 +5,14 @@ import shutil
 import signal
 import tempfile
 import threading
+import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..errors import InputError
+from ..locking import exclusive
 from ..parallel import Team
 from ..progress import stage
 
@@ -25,6 +28,7 @@ RUN_FILES = (
     "location.csv",
     "fields",
 )
+ABANDONED_AFTER = 24 * 3600  # seconds
 _DRAFT, _LOCK, _MANIFEST = ".adr-inverse-draft", ".adr-inverse-lock", ".adr-inverse-files"
 
 
@@ -67,12 +71,14 @@ class Output:
                 self.team.first(lambda: self._write(writer))
 
     def _write(self, writer: Callable[[Path], None]) -> None:
-        from filelock import FileLock
-
         assert self.folder is not None
-        folder, draft = self.folder, self.folder / _DRAFT
-        with FileLock(folder / _LOCK):
-            shutil.rmtree(draft, ignore_errors=True)  # a killed job's
+        # A draft of its own keeps this job's files whole even where there is no lock.
+        folder, draft = self.folder, self.folder / f"{_DRAFT}-{uuid.uuid4().hex}"
+        with exclusive(folder / _LOCK) as alone:
+            for other in folder.glob(f"{_DRAFT}*"):
+                with suppress(OSError):
+                    if alone or time.time() - other.stat().st_mtime > ABANDONED_AFTER:
+                        shutil.rmtree(other)  # a killed job's
             try:
                 draft.mkdir()
                 writer(draft)

@@ -16,12 +16,12 @@ from ..maps import Maps
 from ..parallel import Team
 from ..progress import stage
 from ..results import Results
-from ..site import Site, prepare
+from ..site import Site
 from .assessment import Inference, assess
 from .fields import plume_fields, scene_of, with_initial_state
 from .formulation import ERROR_TOLERANCE, Columns, formulate, leading_error
 from .inference import WITHOUT_ERROR, Answer, Exploration, Rules, answer, explore_scales, for_method
-from .job import dense_work, job
+from .job import checked_site, dense_work, job
 from .model import Model, error_shape
 from .observations import Observations, mesh_error_of, observe, stencil_weights
 from .output import RUN_FILES, Folder, Output
@@ -35,7 +35,7 @@ def run(
 ) -> Results:
     """Run a case, and write its files if `out` names a folder. Your own `maps` can stand in for the PDE."""
     with job(comm) as team:
-        site = prepare(case, "run", team, maps)
+        site = checked_site(case, "run", team, maps)
         output = Output(out, RUN_FILES, site.files, team)
         results = (
             _run_on_maps(site, team)

@@ -11,9 +11,9 @@ from ..case import Case
 from ..maps import unpack
 from ..parallel import Team
 from ..results import Fields, Simulation
-from ..site import Site, prepare
+from ..site import Site
 from .fields import combine, scene_of, source_fields
-from .job import job
+from .job import checked_site, job
 from .model import Model
 from .observations import observe, stencil_weights
 from .output import Folder, Output
@@ -22,7 +22,7 @@ from .output import Folder, Output
 def simulate(case: Case | str | os.PathLike[str], out: Folder = None, *, comm: Any = None) -> Simulation:
     """Solve forward from the `truth` values. Noise is added only if the case states its size."""
     with job(comm) as team:
-        site = prepare(case, "simulate", team)
+        site = checked_site(case, "simulate", team)
         output = Output(out, ("readings.csv", "stencil.csv", "fields"), site.files, team)
         simulation = simulate_site(site, team)
 

@@ -78,6 +78,12 @@ def test_with_pip_alone(tmp_path):
     assert (tmp_path / "out" / "report.html").exists()
 
 
+def test_pip_alone_under_mpirun_says_once_what_is_missing(tmp_path):
+    done = launch("-c", PIP_ALONE, "check", api.new(tmp_path), ranks=2)
+    assert done.returncode != 0
+    assert re.fullmatch(r"error: .*without mpirun.*mpi4py.*environment\.yml.*\n", done.stderr)
+
+
 def test_a_wheel_of_the_dockerfiles_sources_runs_an_example(tmp_path):
     for line in re.findall(r"^COPY \S+ (.*) \S+$", (ROOT / "Dockerfile").read_text(), re.MULTILINE):
         for name in line.split():

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import os
 import signal
 import subprocess
@@ -53,8 +54,8 @@ def finished(tmp_path_factory):
     [
         (signal.SIGINT, "Computing the sources"),
         (signal.SIGTERM, "Inferring"),
-        (signal.SIGINT, "draft/summary.json"),
-        (signal.SIGKILL, "draft/summary.json"),
+        (signal.SIGINT, "/summary.json"),
+        (signal.SIGKILL, "/summary.json"),
     ],
 )
 def test_signals_leave_earlier_results(finished, number, moment):
@@ -68,7 +69,7 @@ def test_signals_leave_earlier_results(finished, number, moment):
     assert contents(out) == before
     if number == signal.SIGKILL:
         run(case.with_name("case.toml"), out)
-        assert not (out / ".adr-inverse-draft").exists()
+        assert not list(out.glob(".adr-inverse-draft*"))
 
 
 def write_all(text, names="abc"):
@@ -131,6 +132,35 @@ def test_two_jobs_into_one_folder_never_mix(tmp_path):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(job, "xyz"))
     assert list(contents(tmp_path).values()) in ([text] * 3 for text in (b"x", b"y", b"z"))
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, 524])
+def test_results_are_written_where_there_are_no_locks(tmp_path, monkeypatch, code):
+    def refuse(*arguments):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    running, killed = (tmp_path / f".adr-inverse-draft-{name}" for name in ("running", "killed"))
+    running.mkdir()
+    killed.mkdir()
+    os.utime(killed, (0, 0))
+    output(tmp_path).write(write_all("new"))
+    assert list(contents(tmp_path).values()) == [b"new"] * 3
+    assert list(tmp_path.glob(".adr-inverse-draft*")) == [running]
+
+
+def test_a_whole_run_on_two_ranks_needs_no_locks(finished, tmp_path):
+    script = """
+import fcntl, adr_inverse.cli
+def refuse(*arguments):
+    raise OSError(524, "Unknown error")
+fcntl.flock = refuse
+adr_inverse.cli.main()
+"""
+    words = "run", finished[0].with_name("case.toml"), "--out", tmp_path / "out"
+    done = launch("-c", script, *words, ranks=2, env={"ADR_INVERSE_CACHE": str(tmp_path / "cache")})
+    assert done.returncode == 0, done.stderr
+    assert contents(tmp_path / "out").keys() == contents(finished[1]).keys()
 
 
 def test_only_a_jobs_own_stale_files_are_removed(tmp_path):

@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 from pde.cases import box_case, check, check_close, model_of
 
-from adr_inverse import SolverError, export, simulate
-
 # From Ghia, Ghia and Shin (1982), tables I and II: position, then the velocity at Re 100 and at Re 1000.
 GHIA_U = [(0.1016, -0.06434, -0.29730), (0.1719, -0.10150, -0.38289), (0.4531, -0.21090, -0.10648),
           (0.7344, 0.00332, 0.18719), (0.9531, 0.68717, 0.46604)]  # fmt: skip
@@ -73,22 +71,3 @@ def test_a_square_duct(kind, linear):
     check_close(model.velocity_at_sites, np.outer(2 * profile / mean, [1, 0, 0]), 0.01)
     slope = np.polyfit(model.site.mesh.points[:, 0], model.flow_fields["pressure"], 1)[0]
     check_close(slope, -0.1 * 2 / mean, 0.01)
-
-
-@pytest.mark.mpi
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"transport_ksp_max_it": 1, "transport_pc_type": "none"}, "transport solver did not converge"),
-        ({"transport_pc_type": "no-such-kind"}, "PETSc failed in the transport solver"),
-        ({"flow_ksp_type": "gmres", "flow_ksp_max_it": 1, "flow_pc_type": "none"}, "Stokes solve failed"),
-        ({"flow_snes_max_it": 1}, "flow did not converge"),
-    ],
-)
-def test_a_failing_solver_ends_the_job_with_a_message(options, message, folder):
-    flow = {"kind": "navier-stokes", "reynolds": 100, "walls": {"top": [1, 0]}}
-    changes = {"flow": flow, "solver.petsc": options, "sources.a": {"centre": [0.5, 0.5], "truth": 1}}
-    for job in (export, simulate):
-        with pytest.raises(SolverError, match=message):
-            job(box_case([1, 1], 0.125, [[0.4, 0.4]], [1], changes), folder / "out")
-    assert not list(folder.glob("out/[!.]*"))
