@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..arrays import Array
-from ..errors import SolverError
+from ..errors import SolverError, not_installed
 from .mesh import Mesh, facet_keys
 
 # Geometry is meshed at unit size and rounded, so that a shifted or rescaled site gets the same mesh.
@@ -46,10 +46,7 @@ def _with_gmsh(boxes: Array, cell_size: float) -> tuple[Array, Array]:
     try:
         import gmsh
     except ImportError:
-        raise SolverError(
-            "Meshing obstacles needs Gmsh, and solving needs DOLFINx. Create the conda environment from the "
-            "project's environment.yml (`make env`)."
-        ) from None
+        raise not_installed("Meshing obstacles needs Gmsh, and solving needs DOLFINx.") from None
 
     dimension = boxes.shape[2]
     ours = not gmsh.isInitialized()

@@ -1,5 +1,6 @@
 """Bring a field from a table or another mesh to a mesh's vertices, and judge an imported flow."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -49,40 +50,22 @@ def from_points(mesh: Mesh, points: Array, values: Array, origin: str) -> Array:
 
 
 def velocity_from_mesh_file(mesh: Mesh, path: Path, name: str | None) -> Array:
-    source = files.load(path)
-    other, used = files.from_meshio(source, str(path), mesh.dimension)
-    top = [at for at, block in enumerate(source.cells) if block.dim == mesh.dimension]
-    stored = {
-        key: np.concatenate([data[at] for at in top if at < len(data)])
-        for key, data in source.cell_data.items()
-    } | source.point_data
-    vectors = {
-        key: data.reshape(len(data), -1)[:, : mesh.dimension].astype(float)
-        for key, data in stored.items()
-        if not key.startswith("gmsh:") and data.size // len(data) in (mesh.dimension, 3)
-    }
+    source = files.load(path, mesh.dimension, with_fields=True)
+    vectors = source.vector_names()
+    if not vectors:
+        raise InputError(f"{path}: holds no field of vectors. Export it with the velocity.")
     usual = [
         key for key in vectors if key.casefold() in ((name.casefold(),) if name else ("velocity", "u", "v"))
     ]
-    chosen = usual or ([] if name else list(vectors))
+    chosen = usual or ([] if name else vectors)
     if len(chosen) != 1:
         raise InputError(
             f"{path}: set flow.field to the name of its velocity. {suggest(name or '', vectors)}"
         )
-    values = vectors[chosen[0]]
-    if not np.isfinite(values).all():
-        raise InputError(f"{path}: '{chosen[0]}' has values that are not finite. Export it again.")
-    if chosen[0] in source.point_data:
-        values = values[used]
-    elif len(values) == len(other.cells):
-        volumes = other.volumes()[:, None, None]
-        sums = np.zeros((len(used), mesh.dimension + 1))
-        np.add.at(sums, other.cells, volumes * np.column_stack([values, np.ones(len(values))])[:, None])
-        values = sums[:, :-1] / sums[:, -1:]
-    else:
-        raise InputError(
-            f"{path}: '{chosen[0]}' is given per cell, on cells that are not simplices. Export it per point."
-        )
+    values = source.vectors(chosen[0])
+    other = replace(source.simplices, cells=source.simplices.cells[~source.simplices.flat()])
+    if not len(other.cells) or not np.isfinite(values[np.unique(other.cells)]).all():
+        raise InputError(f"{path}: '{chosen[0]}' has values that are missing or not finite. Export it again.")
     wanted = mesh.points + (mesh.origin - other.origin)
     cell, barycentric = locate(other, wanted)
     result = np.einsum("pv,pvd->pd", barycentric, values[other.cells[cell]])
@@ -94,7 +77,8 @@ def velocity_from_mesh_file(mesh: Mesh, path: Path, name: str | None) -> Array:
         within = (wanted[cell < 0] >= -ROUNDING * other.extent) & (
             wanted[cell < 0] <= (1 + ROUNDING) * other.extent
         )
-        result[cell < 0] = values[KDTree(other.points).query(wanted[cell < 0])[1]]
+        used = np.unique(other.cells)
+        result[cell < 0] = values[used[KDTree(other.points[used]).query(wanted[cell < 0])[1]]]
         cell[cell < 0] = np.where(within.all(1) & (distance <= 1.2 * other.radii[nearest]), nearest, -1)
     _require_cover(mesh, cell >= 0, str(path))
     return result

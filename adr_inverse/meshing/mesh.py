@@ -55,6 +55,10 @@ class Mesh:
     def volumes(self, cells: Array | slice = slice(None)) -> Array:
         return np.abs(np.linalg.det(self.spans(cells))) / math.factorial(self.dimension)
 
+    def flat(self) -> Array:
+        """Whether each cell has no volume."""
+        return self.volumes() <= 1e-12 * self.radii**self.dimension
+
     def gradients(self, cells: Array | slice) -> Array:
         """The gradients of each cell's barycentric coordinates: (cells, vertex, axis)."""
         later = np.linalg.inv(self.spans(cells)).transpose(0, 2, 1)

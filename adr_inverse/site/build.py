@@ -52,7 +52,7 @@ def _read(case: Case, job: str, maps: Maps | None) -> dict[str, Any]:
         warnings += (f"{count} empty {'reading was' if count == 1 else 'readings were'} dropped.",)
     named = (case.resolve(name) for name in _file_names(case))
     files = tuple(dict.fromkeys(path for path in (case.file, *named) if path and os.path.isfile(path)))
-    files += tuple(part for path in files for part in data_files(path))
+    files += tuple(part for path in files for part in data_files(path) if part.is_file())
     return {
         key: value
         for key, value in vars(replace(site, tables=tables, files=files, warnings=warnings)).items()

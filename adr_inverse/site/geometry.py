@@ -18,6 +18,7 @@ from ..meshing import files, imported
 from ..meshing.box import mesh_box
 from ..meshing.locate import locate, probes
 from ..meshing.mesh import Mesh, facet_keys
+from ..meshing.readers import SUFFIXES
 from ..progress import stage
 from .sizes import require_memory
 
@@ -165,7 +166,7 @@ def read_flow(case: Case, mesh: Mesh, clock: Clock) -> tuple[Any, list[str], lis
             [],
             [],
         )
-    if isinstance(source, Path) and source.suffix.lower() in files.SUFFIXES:
+    if isinstance(source, Path) and source.suffix.lower() in SUFFIXES:
         velocity = imported.velocity_from_mesh_file(mesh, source, case.flow.field)
     else:
         table = read_table(source, "flow.path", ["x", "vx"])

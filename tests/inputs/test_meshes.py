@@ -200,7 +200,9 @@ def test_mesh_files_are_never_executed(tmp_path):
     for name in ("m.msh.opt", "script.msh", "script.geo"):
         (tmp_path / name).write_text(script)
     check(case_on(tmp_path / "m.msh"))
-    for name in ("script.msh", "script.geo"):
+    (tmp_path / "tail.msh").write_text("$MeshFormat\n4.1 0 8\n$EndMeshFormat\n" + script + "$EndElements\n")
+    (tmp_path / "head.msh").write_text(script + SAMPLE.read_text())
+    for name in ("script.msh", "script.geo", "tail.msh", "head.msh"):
         with pytest.raises(InputError, match=name):
             check(case_on(tmp_path / name))
     assert not (tmp_path / "mark").exists()

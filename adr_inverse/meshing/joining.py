@@ -1,0 +1,201 @@
+"""The pieces of a mesh file as one mesh of simplices."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..errors import InputError
+from .mesh import Mesh, facet_keys
+from .readers import TAG_THE_DOMAIN, Block, Piece
+from .simplices import Cut, cut
+
+
+class Joined:
+    """`origin` names the file in messages. `simplices` may repeat, be flat or overlap; a `mesh` may not."""
+
+    def __init__(self, pieces: list[Piece], origin: str, dimension: int | None) -> None:
+        self.pieces, self.origin = pieces, origin
+        self._starts = np.cumsum([0, *(len(piece.points) for piece in pieces)])
+        blocks = [
+            self._renumbered(block, start, stop)
+            for piece, start, stop in zip(pieces, self._starts, self._starts[1:], strict=False)
+            for block in piece.blocks
+            if len(block.corners)
+        ]
+        self.dimension = max((block.dimension for block in blocks), default=0)
+        self._cells = [block for block in blocks if block.dimension == self.dimension]
+        self._facets = [block for block in blocks if block.dimension == self.dimension - 1]
+        self._listed = np.concatenate([np.zeros((0, 3)), *(piece.points for piece in pieces)])
+        self._check(dimension)
+        self._vertex, self._points = self._vertices()
+        self._cuts: list[Cut] = []
+        for block in self._cells:
+            corners = self._vertex[block.corners]
+            self._cuts.append(cut(corners, self.dimension, self._points))
+            if len(centred := self._cuts[-1].centred):
+                self._points = np.vstack([self._points, self._points[corners[centred]].mean(1)])
+        simplices = np.concatenate([each.simplices for each in self._cuts])
+        self.simplices = Mesh(
+            self._lower[: self.dimension], self._points[:, : self.dimension].copy(), simplices
+        )
+
+    def _refuse(self, problem: str) -> InputError:
+        return InputError(f"{self.origin}: {problem}")
+
+    def _renumbered(self, block: Block, start: int, stop: int) -> Block:
+        corners = block.corners.astype(np.int64) + start
+        if corners.min() < start or corners.max() >= stop:
+            raise self._refuse("a cell names a vertex that is not in the file. Export the mesh again.")
+        return replace(block, corners=corners)
+
+    def _check(self, wanted: int | None) -> None:
+        found = self.dimension
+        if not found or not np.isfinite(self._listed).all():
+            raise self._refuse("has no cells, or a coordinate that is not finite. Export the mesh again.")
+        if wanted not in (None, found):
+            raise self._refuse(f"its cells are {found}D, but the case is {wanted}D. {TAG_THE_DOMAIN}")
+        spread = np.ptp(self._listed, axis=0)
+        if (spread[found:] > 1e-6 * spread.max()).any():
+            place = "along the x axis" if found == 1 else "in a plane of constant z"
+            raise self._refuse(f"its cells are {found}D, but do not lie {place}. {TAG_THE_DOMAIN}")
+
+    def _vertices(self) -> tuple[Array, Array]:
+        """Each listed point's vertex or −1, and the vertices' coordinates.
+
+        Coincident points are one vertex where they belong to cells that are otherwise apart, as after a
+        parallel run. Within one connected part they are the two sides of a thin wall, and stay two.
+        """
+        used = np.zeros(len(self._listed), dtype=bool)
+        for block in self._cells:
+            used[block.corners] = True
+        self._lower = self._listed[used].min(0)
+        points, numbers = self._listed - self._lower, np.flatnonzero(used)
+        self._slack = Mesh(self._lower, points[used], numbers[:0]).slack
+        part = _components(len(points), [block.corners for block in self._cells])
+        same = np.arange(len(points))
+        if np.ptp(part[used]):
+            from scipy.spatial import KDTree
+
+            pairs = numbers[KDTree(points[used]).query_pairs(self._slack, output_type="ndarray")]
+            labels = _components(len(points), [pairs[part[pairs[:, 0]] != part[pairs[:, 1]]]])
+            same = np.unique(labels, return_index=True)[1][labels]
+        kept = used & (same == np.arange(len(points)))
+        return np.where(used, (np.cumsum(kept) - 1)[same], -1), points[kept]
+
+    def _facet_vertices(self, corners: Array) -> Array:
+        """A boundary that has points of its own takes the vertices that lie on them."""
+        vertices = self._vertex[corners]
+        if (own := vertices < 0).any():
+            distance, nearest = self._tree.query(self._listed[corners[own]] - self._lower)
+            vertices[own] = np.where(distance <= self._slack, nearest, -1)
+        return vertices
+
+    @cached_property
+    def _tree(self) -> Any:
+        from scipy.spatial import KDTree
+
+        return KDTree(self._points)
+
+    def mesh(self) -> Mesh:
+        """The mesh to solve on, with its named and numbered boundaries and regions."""
+        if any(block.from_polyhedra for block in self._cells):
+            raise self._refuse(
+                "has polyhedra, which serve for a flow but not as the mesh. Use tetrahedra, hexahedra, "
+                "wedges or pyramids."
+            )
+        listed = self.simplices
+        twisted = np.concatenate([np.isin(each.parent, each.twisted) for each in self._cuts])
+        for faulty, fault in ((listed.flat(), "has no volume"), (twisted, "folds over itself")):
+            if faulty.any():
+                place = ", ".join(f"{x:.10g}" for x in listed.centroids[faulty.argmax()] + listed.origin)
+                raise self._refuse(f"the cell at ({place}) {fault}. Repair the mesh.")
+        # A cell may be listed again for each group that it is in.
+        _, first, inverse = np.unique(facet_keys(listed.cells), return_index=True, return_inverse=True)
+        mesh = listed if len(first) == len(inverse) else replace(listed, cells=listed.cells[np.sort(first)])
+        regions = _groups(self._cells, self._cuts, np.argsort(np.argsort(first))[inverse])
+        cuts = [
+            cut(self._facet_vertices(block.corners), block.dimension, self._points) for block in self._facets
+        ]
+        facets = np.concatenate(
+            [np.zeros((0, self.dimension), dtype=int), *(each.simplices for each in cuts)]
+        )
+        _, first, inverse = np.unique(facet_keys(facets), return_index=True, return_inverse=True)
+        boundaries = {name: facets[own] for name, own in _groups(self._facets, cuts, first[inverse]).items()}
+        taken = set(map(str.casefold, boundaries))
+        sides = {name: side for name, side in mesh.sides().items() if name not in taken}
+        return replace(mesh, boundaries=boundaries | sides, regions=regions)
+
+    def vector_names(self) -> list[str]:
+        fields = [block.fields for block in self._cells] + [piece.fields for piece in self.pieces]
+        return list(
+            dict.fromkeys(
+                name
+                for each in fields
+                for name, values in each.items()
+                if values.shape[1] in (self.dimension, 3) and not name.startswith(("gmsh:", "vtk"))
+            )
+        )
+
+    def vectors(self, name: str) -> Array:
+        """A field at each vertex of `simplices`, or NaN. One given per cell is averaged around the vertex."""
+        if not any(name in piece.fields for piece in self.pieces):
+            return self._averaged(name)
+        values = np.full((len(self._points), self.dimension), np.nan)
+        for piece, start in reversed(list(zip(self.pieces, self._starts, strict=False))):
+            if name in piece.fields:
+                vertex = self._vertex[start : start + len(piece.points)]
+                values[vertex[vertex >= 0]] = piece.fields[name][vertex >= 0, : self.dimension]
+        corners = [
+            self._vertex[block.corners[each.centred]]
+            for block, each in zip(self._cells, self._cuts, strict=True)
+        ]
+        centres = np.concatenate([values[each].mean(1) for each in corners])
+        values[len(values) - len(centres) :] = centres
+        return values
+
+    def _averaged(self, name: str) -> Array:
+        sums = np.zeros((len(self._points), self.dimension + 1))
+        for block, each in zip(self._cells, self._cuts, strict=True):
+            if name in block.fields:
+                values = np.column_stack(
+                    [block.fields[name][:, : self.dimension], np.ones(len(block.corners))]
+                )
+                volumes = replace(self.simplices, cells=each.simplices).volumes()
+                weighted = values * np.bincount(each.parent, volumes, len(values))[:, None]
+                np.add.at(sums, self._vertex[block.corners], weighted[:, None])
+                apex = each.simplices[np.searchsorted(each.parent, each.centred), 0]
+                sums[apex] = weighted[each.centred]
+        with np.errstate(invalid="ignore"):
+            return sums[:, :-1] / sums[:, -1:]
+
+
+def _components(count: int, tables: list[Array]) -> Array:
+    """A label for each of `count` points, which those in one row of any table share."""
+    import scipy.sparse as sparse
+
+    starts = np.concatenate([np.repeat(table[:, 0], table.shape[1] - 1) for table in tables])
+    ends = np.concatenate([table[:, 1:].ravel() for table in tables])
+    links = sparse.coo_array((np.ones(len(starts), dtype=bool), (starts, ends)), shape=(count, count))
+    return sparse.csgraph.connected_components(links, directed=False)[1]
+
+
+def _groups(blocks: list[Block], cuts: list[Cut], numbers: Array) -> dict[str, Array]:
+    """For each name and tag, the distinct `numbers` of its simplices. `numbers` runs through all blocks."""
+    names: dict[str, int] = {}
+    keys, start, size = [np.zeros(0, dtype=np.int64)], 0, len(numbers)
+    for block, each in zip(blocks, cuts, strict=True):
+        own = numbers[start : start + len(each.parent)]
+        start += len(own)
+        keys += [names.setdefault(name, len(names)) * size + own for name in block.names]
+        if block.tags is not None:
+            tags, which = np.unique(block.tags, return_inverse=True)
+            labels = np.array([names.setdefault(str(tag), len(names)) for tag in tags.tolist()])
+            keys.append(labels[which[each.parent]] * size + own)
+    # One sort serves all groups, of which there may be as many as cells.
+    ordered = np.sort(np.concatenate(keys))
+    labels, members = np.divmod(ordered[np.diff(ordered, prepend=-1) > 0], size or 1)
+    ends = np.searchsorted(labels, np.arange(len(names) + 1)).tolist()
+    return {name: members[ends[at] : ends[at + 1]] for name, at in names.items()}
