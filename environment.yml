@@ -27,10 +27,10 @@ dependencies:
   - matplotlib-base>=3.8.4,<4
   - meshio>=5.3.5,<6
   - numpy>=2,<3
-  - openpyxl>=3.1,<4
-  - pandas>=2.2.2,<4
+  - openpyxl>=3.1.5,<4
+  - pandas>=3,<4
   - psutil>=5.9.4,<8
-  - pydantic>=2.8,<3
+  - pydantic>=2.10,<3
   - scipy>=1.15,<2
   - threadpoolctl>=3.5,<4
   # Tests and checks.
