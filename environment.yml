@@ -2,7 +2,6 @@
 name: adr-inverse
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python>=3.12,<3.14
   # The PDE stack. The solver would otherwise pick the slower BLIS, and a CAD kernel with video codecs.

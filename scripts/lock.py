@@ -13,7 +13,7 @@ from_pip = [
     if any(file.name == "METADATA" and file.parent.name not in owned for file in package.files or [])
 ]
 print("# Written by `make lock` from environment.yml. Do not edit.")
-print("name: adr-inverse\nchannels:\n  - conda-forge\n  - nodefaults\ndependencies:")
+print("name: adr-inverse\nchannels:\n  - conda-forge\ndependencies:")
 print(*sorted("  - {name}={version}={build}".format(**record) for record in records), sep="\n")
 print("  - pip:")
 print(*sorted(f"      - {package.name}=={package.version}" for package in from_pip), sep="\n")

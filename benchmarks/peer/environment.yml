@@ -5,7 +5,6 @@
 name: adr-inverse-peer
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.12
   - fenics=2019.1.0
