@@ -7,6 +7,7 @@ PACKAGES := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(LO
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda || echo "$${MAMBA_EXE:-$$CONDA_EXE}")
 CREATE = "$(or $(CONDA),$(error Install micromamba, mamba or conda, then run make again))" env create --yes --quiet
 RANKS ?= 1
+$(if $(word 2,$(CURDIR)),$(error conda's compilers fail under a path with a space. Move this folder))
 export PATH := $(ENV)/bin:$(PATH)
 
 .PHONY: study test lint benchmark env lock

@@ -10,6 +10,7 @@ from ..arrays import Array
 from ..errors import InputError
 from .mesh import Mesh, facet_keys
 from .readers import TAG_THE_DOMAIN, Block, Piece
+from .seams import weld
 from .simplices import Cut, cut
 
 
@@ -31,12 +32,8 @@ class Joined:
         self._listed = np.concatenate([np.zeros((0, 3)), *(piece.points for piece in pieces)])
         self._check(dimension)
         self._vertex, self._points = self._vertices()
-        self._cuts: list[Cut] = []
-        for block in self._cells:
-            corners = self._vertex[block.corners]
-            self._cuts.append(cut(corners, self.dimension, self._points))
-            if len(centred := self._cuts[-1].centred):
-                self._points = np.vstack([self._points, self._points[corners[centred]].mean(1)])
+        self._cuts = [cut(self._vertex[block.corners], self.dimension, self._points) for block in self._cells]
+        self._add_centres()
         simplices = np.concatenate([each.simplices for each in self._cuts])
         self.simplices = Mesh(
             self._lower[: self.dimension], self._points[:, : self.dimension].copy(), simplices
@@ -44,6 +41,9 @@ class Joined:
 
     def _refuse(self, problem: str) -> InputError:
         return InputError(f"{self.origin}: {problem}")
+
+    def _place(self, point: Array) -> str:
+        return f"({', '.join(f'{x:.10g}' for x in point[: self.dimension])})"
 
     def _renumbered(self, block: Block, start: int, stop: int) -> Block:
         corners = block.corners.astype(np.int64) + start
@@ -63,27 +63,40 @@ class Joined:
             raise self._refuse(f"its cells are {found}D, but do not lie {place}. {TAG_THE_DOMAIN}")
 
     def _vertices(self) -> tuple[Array, Array]:
-        """Each listed point's vertex or −1, and the vertices' coordinates.
-
-        Coincident points are one vertex where they belong to cells that are otherwise apart, as after a
-        parallel run. Within one connected part they are the two sides of a thin wall, and stay two.
-        """
+        """Each listed point's vertex or −1, and the vertices' coordinates."""
         used = np.zeros(len(self._listed), dtype=bool)
         for block in self._cells:
             used[block.corners] = True
         self._lower = self._listed[used].min(0)
-        points, numbers = self._listed - self._lower, np.flatnonzero(used)
-        self._slack = Mesh(self._lower, points[used], numbers[:0]).slack
-        part = _components(len(points), [block.corners for block in self._cells])
-        same = np.arange(len(points))
-        if np.ptp(part[used]):
-            from scipy.spatial import KDTree
-
-            pairs = numbers[KDTree(points[used]).query_pairs(self._slack, output_type="ndarray")]
-            labels = _components(len(points), [pairs[part[pairs[:, 0]] != part[pairs[:, 1]]]])
-            same = np.unique(labels, return_index=True)[1][labels]
+        points = self._listed - self._lower
+        self._slack = Mesh(self._lower, points[used], np.zeros(0)).slack
+        ids = np.concatenate(
+            [np.full(len(piece.points), -1) if piece.ids is None else piece.ids for piece in self.pieces]
+        )
+        cells = [block.corners for block in self._cells]
+        same, self._doubtful = weld(points, ids, cells, self.dimension, self._slack)
         kept = used & (same == np.arange(len(points)))
         return np.where(used, (np.cumsum(kept) - 1)[same], -1), points[kept]
+
+    def _add_centres(self) -> None:
+        """Make the new vertices that the cuts ask for: one for a cell, however often it is listed."""
+        self._around = [
+            self._vertex[block.corners[each.centred]]
+            for block, each in zip(self._cells, self._cuts, strict=True)
+        ]
+        keys = np.concatenate([facet_keys(corners) for corners in self._around])
+        _, self._distinct, number = np.unique(keys, return_index=True, return_inverse=True)
+        count, start = len(self._points), 0
+        for each in self._cuts:
+            new = each.simplices >= count
+            each.simplices[new] = count + number[start + each.simplices[new] - count]
+            start += len(each.centred)
+        self._points = self._with_centres(self._points)
+
+    def _with_centres(self, values: Array) -> Array:
+        """`values` at the file's vertices, followed by their means at the new ones."""
+        means = np.concatenate([values[corners].mean(1) for corners in self._around])
+        return np.concatenate([values, means[self._distinct]])
 
     def _facet_vertices(self, corners: Array) -> Array:
         """A boundary that has points of its own takes the vertices that lie on them."""
@@ -106,12 +119,18 @@ class Joined:
                 "has polyhedra, which serve for a flow but not as the mesh. Use tetrahedra, hexahedra, "
                 "wedges or pyramids."
             )
+        if len(self._doubtful):
+            raise self._refuse(
+                f"its parts touch at {self._place(self._listed[self._doubtful[0]])}, but their cells do not "
+                "match there, or a thin wall runs into their seam. Write the mesh as one piece; in Gmsh, "
+                "apply BooleanFragments."
+            )
         listed = self.simplices
         twisted = np.concatenate([np.isin(each.parent, each.twisted) for each in self._cuts])
         for faulty, fault in ((listed.flat(), "has no volume"), (twisted, "folds over itself")):
             if faulty.any():
-                place = ", ".join(f"{x:.10g}" for x in listed.centroids[faulty.argmax()] + listed.origin)
-                raise self._refuse(f"the cell at ({place}) {fault}. Repair the mesh.")
+                place = self._place(listed.centroids[faulty.argmax()] + listed.origin)
+                raise self._refuse(f"the cell at {place} {fault}. Repair the mesh.")
         # A cell may be listed again for each group that it is in.
         _, first, inverse = np.unique(facet_keys(listed.cells), return_index=True, return_inverse=True)
         mesh = listed if len(first) == len(inverse) else replace(listed, cells=listed.cells[np.sort(first)])
@@ -141,23 +160,19 @@ class Joined:
 
     def vectors(self, name: str) -> Array:
         """A field at each vertex of `simplices`, or NaN. One given per cell is averaged around the vertex."""
-        if not any(name in piece.fields for piece in self.pieces):
-            return self._averaged(name)
-        values = np.full((len(self._points), self.dimension), np.nan)
+        at_points = any(name in piece.fields for piece in self.pieces)
+        return self._with_centres(self._from_points(name) if at_points else self._from_cells(name))
+
+    def _from_points(self, name: str) -> Array:
+        values = np.full((self._vertex.max() + 1, self.dimension), np.nan)
         for piece, start in reversed(list(zip(self.pieces, self._starts, strict=False))):
             if name in piece.fields:
                 vertex = self._vertex[start : start + len(piece.points)]
                 values[vertex[vertex >= 0]] = piece.fields[name][vertex >= 0, : self.dimension]
-        corners = [
-            self._vertex[block.corners[each.centred]]
-            for block, each in zip(self._cells, self._cuts, strict=True)
-        ]
-        centres = np.concatenate([values[each].mean(1) for each in corners])
-        values[len(values) - len(centres) :] = centres
         return values
 
-    def _averaged(self, name: str) -> Array:
-        sums = np.zeros((len(self._points), self.dimension + 1))
+    def _from_cells(self, name: str) -> Array:
+        sums = np.zeros((self._vertex.max() + 1, self.dimension + 1))
         for block, each in zip(self._cells, self._cuts, strict=True):
             if name in block.fields:
                 values = np.column_stack(
@@ -166,20 +181,8 @@ class Joined:
                 volumes = replace(self.simplices, cells=each.simplices).volumes()
                 weighted = values * np.bincount(each.parent, volumes, len(values))[:, None]
                 np.add.at(sums, self._vertex[block.corners], weighted[:, None])
-                apex = each.simplices[np.searchsorted(each.parent, each.centred), 0]
-                sums[apex] = weighted[each.centred]
         with np.errstate(invalid="ignore"):
             return sums[:, :-1] / sums[:, -1:]
-
-
-def _components(count: int, tables: list[Array]) -> Array:
-    """A label for each of `count` points, which those in one row of any table share."""
-    import scipy.sparse as sparse
-
-    starts = np.concatenate([np.repeat(table[:, 0], table.shape[1] - 1) for table in tables])
-    ends = np.concatenate([table[:, 1:].ravel() for table in tables])
-    links = sparse.coo_array((np.ones(len(starts), dtype=bool), (starts, ends)), shape=(count, count))
-    return sparse.csgraph.connected_components(links, directed=False)[1]
 
 
 def _groups(blocks: list[Block], cuts: list[Cut], numbers: Array) -> dict[str, Array]:

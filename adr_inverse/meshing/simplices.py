@@ -8,6 +8,7 @@ from ..arrays import Array
 
 # By a cell's number of corners, in VTK's order: its faces, all wound the same way.
 _FACES: dict[int, list[tuple[int, ...]]] = {
+    4: [(0, 2, 1), (0, 1, 3), (1, 2, 3), (2, 0, 3)],
     5: [(0, 3, 2, 1), (0, 1, 4), (1, 2, 4), (2, 3, 4), (3, 0, 4)],
     6: [(0, 2, 1), (3, 4, 5), (0, 1, 4, 3), (1, 2, 5, 4), (2, 0, 3, 5)],
     8: [(0, 3, 2, 1), (4, 5, 6, 7), (0, 1, 5, 4), (1, 2, 6, 5), (2, 3, 7, 6), (3, 0, 4, 7)],
@@ -29,6 +30,13 @@ class Cut:
     parent: Array
     twisted: Array
     centred: Array
+
+
+def faces_of(dimension: int, corners: int) -> list[tuple[int, ...]]:
+    """A cell's faces, edges or ends, by the places of their corners."""
+    if dimension == 3:
+        return _FACES[corners]
+    return [(at, (at + 1) % corners)[:dimension] for at in range(corners)]
 
 
 def cut(corners: Array, dimension: int, points: Array) -> Cut:

@@ -55,6 +55,9 @@ def nonlinear_solver(function: Callable[..., None], like: Any, jacobian: Any, is
         solver.setJacobian(*jacobian)
     solver.setOptionsPrefix("flow_")
     solver.setFromOptions()
+    if jacobian:  # a looser absolute tolerance would keep Newton's method from its goal
+        solver.setTolerances(atol=min(solver.atol, SMALLEST_RESIDUAL))
+        solver.getKSP().setTolerances(atol=0.0)
     if (preconditioner := solver.getKSP().getPC()).getType() == "fieldsplit":
         numbers = np.arange(*like.getOwnershipRange(), dtype=PETSc.IntType)
         preconditioner.setFieldSplitIS(

@@ -204,6 +204,7 @@ def krylov_solver(matrix: Any, prefix: str) -> Any:
     solver.setOptionsPrefix(prefix)
     solver.setOperators(matrix)
     solver.setFromOptions()
+    solver.setTolerances(atol=0.0)  # an absolute tolerance would depend on the user's units
     return solver
 
 
@@ -237,7 +238,7 @@ class Iterative:
     ) -> None:
         self.matrix, self.settings, self.prefix, self.tolerance = matrix, settings, prefix, tolerance
         self.remedy = f"Change or remove the {prefix} options." if settings.configures(prefix) else remedy
-        self._attempts = [{"ksp_rtol": tolerance, "ksp_atol": 0.0} | attempt for attempt in attempts]
+        self._attempts = [{"ksp_rtol": tolerance} | attempt for attempt in attempts]
         self._diagonal = matrix.getDiagonal()
         self._solvers: dict[bool, Any] = {}
 

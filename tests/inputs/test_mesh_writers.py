@@ -225,6 +225,7 @@ def test_a_series_of_steps_is_refused(tmp_path):
         ("m.msh", {"MshFileVersion": 4.1, "Binary": 1}),
         ("m.msh", {"MshFileVersion": 4.1, "ElementOrder": 2}),
         ("m.msh", {"MshFileVersion": 2.2}),
+        ("m.msh", {"MshFileVersion": 2.2, "Binary": 1, "PartitionCreateGhostCells": 1}),
         ("m.vtk", {}),
     ],
     ids=str,
@@ -248,6 +249,8 @@ def test_gmsh_mixes_hexahedra_wedges_pyramids_and_tetrahedra(tmp_path, name, opt
         gmsh.model.addPhysicalGroup(3, [2], 2)
         gmsh.model.mesh.generate(3)
         assert len(gmsh.model.mesh.getElementTypes(3)) == 4
+        if options.get("MshFileVersion") == 2.2:  # the nodes then come in another order than their values
+            gmsh.model.mesh.partition(2)
         gmsh.write(str(path))
         if name == "m.msh":
             nodes, points, _ = gmsh.model.mesh.getNodes()
@@ -283,6 +286,50 @@ def test_a_thin_wall_stays_shut():
     points = [[0, 0], [1, 0], [2, 0], [2, 1], [1, 0.5], [0, 1], [1, 0]]
     mesh = joined(points, 2, [[0, 1, 4, 5], [6, 2, 3, 4]], [[4, 3, 5]]).mesh()
     assert area(mesh, mesh.exterior()[0]) == pytest.approx(6 + 2 * 0.5)
+
+
+def cracked_halves(ids):
+    """A 4 × 2 grid of squares in a lower and an upper piece, with a wall from (2, 0) up through both."""
+    pieces = []
+    for row in (0, 1):
+        points = np.array([[x, y, 0] for y in (row, row + 1) for x in (0, 1, 2, 2, 3, 4)], dtype=float)
+        numbers = 6 * row + np.arange(12)
+        quads = np.array([[at, at + 1, at + 7, at + 6] for at in (0, 1, 3, 4)])
+        if row:  # the wall ends at the top
+            quads[quads == 9] = 8
+        pieces.append(Piece(points, [Block(2, quads)], {}, numbers if ids else None))
+    return pieces
+
+
+@pytest.mark.parametrize("ids", [True, False])
+def test_a_thin_wall_through_a_seam_is_kept_or_refused(ids):
+    joined = Joined(cracked_halves(ids), "m", None)
+    if ids:
+        mesh = joined.mesh()
+        assert area(mesh, mesh.exterior()[0]) == pytest.approx(12 + 2 * 2)
+    else:
+        with pytest.raises(InputError, match=r"its parts touch at \(2, \d\).*thin wall"):
+            joined.mesh()
+
+
+def test_parts_that_touch_without_matching_are_refused():
+    points = [[0, 0], [1, 0], [1, 1], [0, 1], [1, 0], [2, 0], [2, 1], [1, 1], [1, 0.5]]
+    with pytest.raises(InputError, match=r"its parts touch at \(1, \d\)"):
+        joined(points, 2, [[0, 1, 2, 3]], [[4, 5, 8], [8, 5, 6], [8, 6, 7]]).mesh()
+
+
+def test_a_cell_listed_twice_gets_one_centre():
+    """The base is nearly a triangle, so the cone from a corner would be flat."""
+    points = [[x, y, z] for z in (0, 1) for x, y in ([0, 0], [1, 0], [2, 0.001], [1, 2])]
+    mesh = joined(points, 3, [range(8)], [[1, 2, 3, 0, 5, 6, 7, 4]]).mesh()
+    assert (len(mesh.points), mesh.volumes().sum()) == pytest.approx((9, 2), rel=1e-3)
+
+
+def test_text_that_stops_after_a_digit_is_refused(tmp_path):
+    path = write(vtkDataSetWriter(), read_with_vtk(HEXAHEDRA), tmp_path / "m.vtk")
+    path.write_bytes(path.read_bytes()[: path.read_bytes().index(b"\nU 3") + 500].rstrip(b" .\n"))
+    with pytest.raises(InputError, match=r"m\.vtk: .*cut off"):
+        assert_flow(path, 3)
 
 
 def test_a_cell_that_folds_over_is_refused():

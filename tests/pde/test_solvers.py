@@ -43,6 +43,8 @@ def case_with(options):
         {"transport_pc_hypre_boomeramg_strong_threshold": 0.7},  # for the second attempt
         {"prior_ksp_type": "cg", "prior_ksp_rtol": 0.01},
         {"spacetime_ksp_type": "preonly", "spacetime_mat_mumps_icntl_14": 200},
+        {"transport_ksp_atol": 1e-3},
+        {"flow_snes_atol": 1e30, "flow_ksp_type": "gmres", "flow_ksp_atol": 1e-3},
         {"flow_snes_type": "ksponly"},
         {"flow_snes_rtol": 0.01, "flow_fieldsplit_p_pc_type": "jacobi"},
     ],
@@ -59,11 +61,13 @@ def test_options_do_not_change_the_answer(options):
     [
         ({"transport_ksp_max_it": 1, "transport_pc_type": "none"}, "transport solver did not converge"),
         ({"transport_ksp_type": "preonly", "transport_pc_type": "none"}, "transport solver did not converge"),
-        ({"transport_ksp_atol": 1e30}, "transport solver did not converge"),
+        (
+            {"transport_ksp_norm_type": "none", "transport_ksp_max_it": 1, "transport_pc_type": "none"},
+            "did not converge",
+        ),
         ({"spacetime_ksp_type": "preonly", "spacetime_pc_type": "jacobi"}, "spacetime solver did not"),
         ({"flow_ksp_type": "gmres", "flow_ksp_max_it": 1, "flow_pc_type": "none"}, "Stokes solve failed"),
         ({"flow_snes_type": "ksponly", "flow_pc_type": "jacobi"}, "Stokes solve failed"),
-        ({"flow_snes_atol": 1e30}, "Stokes solve failed"),
         ({"flow_snes_max_it": 1}, "flow did not converge"),
     ],
     ids=str,

@@ -31,11 +31,15 @@ class Block:
 
 @dataclass(frozen=True)
 class Piece:
-    """Cells on one list of points, (points, 3). `fields` are (points, components)."""
+    """Cells on one list of points, (points, 3). `fields` are (points, components).
+
+    `ids` are the points' numbers in the whole mesh, if the file gives them.
+    """
 
     points: Array
     blocks: list[Block]
     fields: dict[str, Array]
+    ids: Array | None = None
 
 
 def tags_among(fields: dict[str, Array]) -> Array | None:

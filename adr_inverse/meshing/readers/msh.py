@@ -1,5 +1,6 @@
 """Gmsh's .msh files."""
 
+import contextlib
 import re
 import tempfile
 from pathlib import Path
@@ -18,13 +19,15 @@ def read_msh(path: Path, with_fields: bool) -> Piece:
     content = path.read_bytes()
     if not (header := _HEADER.match(content)) or b"$EndElements" not in content:
         raise ValueError("it does not run from $MeshFormat to $EndElements")
-    if header[2] == b"2":
-        # Here each cell names its own group. Gmsh would extend that to all cells of the same entity.
+    if header[2] == b"2" and not with_fields:
+        # Here each cell names its own group, which Gmsh would extend to its whole entity. That does no harm
+        # in the files that meshio fails on, which are from Gmsh itself. meshio misplaces fields.
         import meshio
 
         from .through_meshio import piece_of
 
-        return piece_of(meshio.gmsh.read(path))
+        with contextlib.suppress(Exception):
+            return piece_of(meshio.gmsh.read(path))
     # Gmsh runs a file as a script unless it begins with $MeshFormat, and runs NAME.opt if that lies beside
     # it. So it gets a copy that does begin so, alone in a folder.
     with tempfile.TemporaryDirectory() as folder:

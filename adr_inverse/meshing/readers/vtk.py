@@ -56,6 +56,10 @@ def _read(path: Path) -> Any:
         from vtkmodules.vtkIOLegacy import vtkDataSetReader
 
         reader = vtkDataSetReader(read_all_scalars=True, read_all_vectors=True, read_all_fields=True)
+        # If the text stops right after a digit, VTK would take stale memory for the missing numbers.
+        content = path.read_bytes() + b"\n"
+        reader.SetBinaryInputString(content, len(content))
+        reader.ReadFromInputStringOn()
     elif path.suffix.lower() == ".vtkhdf":
         from vtkmodules.vtkIOHDF import vtkHDFReader
 
@@ -140,7 +144,11 @@ def _piece(grid: Any, names: tuple[str, ...], with_fields: bool, was_cut: bool =
                 )
             )
     points = np.array(vtk_to_numpy(grid.GetPoints().GetData()), dtype=float)
-    return Piece(points, blocks, _arrays(grid.GetPointData()) if with_fields else {})
+    data = grid.GetPointData()
+    ids = data.GetGlobalIds() or data.GetArray("vtkOriginalPointIds")
+    return Piece(
+        points, blocks, _arrays(data) if with_fields else {}, np.array(vtk_to_numpy(ids)) if ids else None
+    )
 
 
 def _arrays(data: Any) -> dict[str, Array]:

@@ -23,6 +23,8 @@ def read_xdmf(path: Path) -> Piece:
         topology.attrib |= {
             key: topology.attrib[key].capitalize() for key in topology.attrib if "Type" in key
         }
+        if any(value.endswith("mesh") for value in topology.attrib.values()):  # such as 3DCoRectMesh
+            raise InputError("holds a structured grid, which is not read from XDMF. Save it as .vti or .vts.")
     every = [grid for grid in domain.iter("Grid") if grid.find("Grid") is None]
     grids = [grid for grid in every if grid.find("Topology") is not None]
     fields = [field for grid in every if grid not in grids for field in grid.findall("Attribute")]
