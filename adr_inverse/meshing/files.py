@@ -60,11 +60,12 @@ def load(path: Path, dimension: int | None, with_fields: bool) -> Joined:
 
 def data_files(path: Path) -> list[Path]:
     """The files that hold the numbers of an XDMF file, or the pieces of one of VTK's collections."""
-    found = [path]
+    found, seen = [path], {os.path.realpath(path)}
     for file in found:
-        if file.suffix.lower() in (*XDMF, *COLLECTIONS):
-            named = dict.fromkeys(Path(os.path.normpath(file.parent / name)) for name in _names_in(file))
-            found += [other for other in named if other not in found]
+        for name in _names_in(file) if file.suffix.lower() in (*XDMF, *COLLECTIONS) else []:
+            if (real := os.path.realpath(file.parent / name)) not in seen:
+                seen.add(real)
+                found.append(file.parent / name)
     return found[1:]
 
 

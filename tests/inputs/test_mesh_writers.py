@@ -210,6 +210,14 @@ def test_dolfinx_writers(folder, shape, element):
     Team().first(read_back)
 
 
+def test_a_piece_is_found_above_a_linked_folder(tmp_path):
+    (tmp_path / "run" / "lists").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "run" / "lists")
+    (tmp_path / "run" / "m.vtu").write_bytes(HEXAHEDRA.read_bytes())
+    (tmp_path / "link" / "m.pvd").write_text('<VTKFile><DataSet file="../m.vtu"/></VTKFile>')
+    assert_box(read_mesh(tmp_path / "link" / "m.pvd"))
+
+
 def test_a_series_of_steps_is_refused(tmp_path):
     entries = "".join(f'<DataSet timestep="{time}" file="{HEXAHEDRA}"/>' for time in (0, 1))
     (tmp_path / "m.pvd").write_text(
