@@ -45,7 +45,6 @@ dependencies:
   - double-conversion=3.4.0=hecca717_0
   - editables=0.6=pyhcf101f3_0
   - eigen-abi=5.0.1.80=hf414acd_3
-  - emcee=3.1.6=pyhd8ed1ab_1
   - et_xmlfile=2.0.0=pyhd8ed1ab_1
   - exceptiongroup=1.3.1=pyhd8ed1ab_0
   - fenics-basix-nanobind-abi=2.19=py311hc17270f_0
@@ -206,6 +205,7 @@ dependencies:
   - libzip=1.12.1=h6008cf6_0
   - libzlib=1.3.2=h25fd6f3_3
   - llvm-openmp=23.1.3=h7148c6a_1
+  - llvmlite=0.50.0=py312hb491018_0
   - lz4-c=1.10.0=hee9eb32_2
   - markdown-it-py=4.2.0=pyhd8ed1ab_0
   - markupsafe=3.0.4=py312h8b7ec3f_1
@@ -229,6 +229,7 @@ dependencies:
   - ncurses=6.6=hdb14827_1
   - netcdf4=1.7.4=nompi_py311hf191b24_111
   - nlohmann_json=3.12.0=h54a6638_2
+  - numba=0.68.0=py312h80505a6_1
   - numpy-typing-compat=20251206.2.4=pyhd6139ff_0
   - numpy=2.4.6=py312h33ff503_0
   - occt=8.0.0=novtk_h53f07c7_102

@@ -19,12 +19,12 @@ dependencies:
   # Inference, input and output, with the bounds of pyproject.toml.
   - arviz-stats-core>=1,<2
   - cyclopts>=4,<5
-  - emcee>=3.1.6,<4
   - h5netcdf>=1.3,<2
   - h5py>=3.11,<4
   - jinja2>=3.1,<4
   - matplotlib-base>=3.8.4,<4
   - meshio>=5.3.5,<6
+  - numba>=0.64,<1
   - numpy>=2,<3
   - openpyxl>=3.1.5,<4
   - pandas>=3,<4

@@ -33,6 +33,14 @@ def truncated_svd(matrix: Array, tolerance: float) -> tuple[Array, Array, Array]
     return left[:, keep], values[keep], right[keep]
 
 
+def leading_directions(factor: Array, tolerance: float) -> Array:
+    """The right singular vectors of `factor` above `tolerance` times the largest, with signs that do not
+    depend on how it was rotated."""
+    values, vectors = np.linalg.eigh(factor.T @ factor)
+    vectors = vectors[:, np.flatnonzero(values > tolerance**2 * values.max(initial=0))[::-1]]
+    return vectors * np.sign(np.cos(np.arange(len(factor))) @ factor @ vectors)
+
+
 def groups(labels: Array) -> dict[Any, Array]:
     """The positions of each distinct label, in sorted order of the labels."""
     order = np.argsort(labels, kind="stable")

@@ -31,6 +31,10 @@ def _warn(warnings: list[str]) -> list[str]:
     return [f"warning: {sentence}" for sentence in warnings]
 
 
+def _interval(row: dict[Any, Any]) -> str:
+    return f"{row['mean']:.5g} (95%: {row['lower']:.5g} to {row['upper']:.5g})"
+
+
 @app.command
 def new(folder: Path, /, *, example: str | None = None) -> None:
     """Write a commented case that runs as it stands. Examples: stream, aquifer, room, study."""
@@ -61,11 +65,14 @@ def export(case: Path, /, *, out: Path) -> None:
 def run(case: Path, /, *, out: Path) -> None:
     """Infer the sources, and write the tables and the report."""
     results = api.run(case, out)
-    rows = [(f"total of {row['source']} ({row['method']})", row) for row in results.totals.to_dict("records")]
-    rows += [(row["key"], row) for row in results.parameters.to_dict("records")]
-    answers = [
-        f"{name}: {row['mean']:.5g} (95%: {row['lower']:.5g} to {row['upper']:.5g})" for name, row in rows
-    ]
+    answers = []
+    for row in results.totals.to_dict("records"):
+        found = "no sensor sees it"
+        if row["period"]:
+            period = " to ".join(map(results.clock.label, row["period"]))
+            found = f"{_interval(row)} from {period}; chance of a release {row['probability']:.0%}"
+        answers.append(f"total of {row['source']} ({row['method']}): {found}")
+    answers += [f"{row['key']}: {_interval(row)}" for row in results.parameters.to_dict("records")]
     _say(*_warn(results.warnings), *answers, f"Open {out / 'report.html'}")
 
 

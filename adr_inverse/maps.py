@@ -1,5 +1,6 @@
 """The boundary between the PDE and the inference: plain arrays, and their file format."""
 
+import math
 import os
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,9 +10,17 @@ import numpy as np
 from .arrays import Array, Factored
 from .errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LARGEST_DENSE_MAP = 25_000_000  # entries
 _PER_READING = ("source_map", "offset", "background", "level", "error_factor")
+VARIANTS = {
+    "slower": (math.exp(-0.15), 1.0),
+    "faster": (math.exp(0.15), 1.0),
+    "narrower": (1.0, 0.5),
+    "wider": (1.0, 2.0),
+    "finer": (1.0, 1.0),
+}
+"""Each variant's factors on the whole operator and on its dispersion. `finer` has one degree more."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,10 @@ class Maps:
     rows. `level` holds the readings of an initial state of one, and `error_factor` those of the initial
     state's prior fluctuation, per unit of its sd; `error_shape` records the prior that this assumed.
     `initial_map` acts on values at `points`.
+
+    `variants` hold [source_map, offset] for the `VARIANTS` of the model. For each source, `interior` is 1 if
+    its history is a rate, 0 if it is an inlet's concentration and NaN if that is not known; `typical` is the
+    concentration that a history of one would cause in a well-mixed domain.
     """
 
     source_map: Array
@@ -37,6 +50,9 @@ class Maps:
     error_shape: str = ""
     initial_map: list[Factored] = field(default_factory=list)
     points: Array | None = None
+    variants: dict[str, Array] = field(default_factory=dict)
+    interior: Any = math.nan
+    typical: Any = 0.0
 
     def __post_init__(self) -> None:
         if hasattr(self.source_map, "toarray"):
@@ -67,6 +83,12 @@ class Maps:
             raise InputError(
                 "maps: source_map needs one column per source and node, and the nodes must increase."
             )
+        for name in ("interior", "typical"):
+            object.__setattr__(self, name, np.broadcast_to(getattr(self, name), len(self.sources)))
+        for name, variant in self.variants.items():
+            shape = (count, self.source_map.shape[1] + 1)
+            if name not in VARIANTS or variant.shape != shape or not np.isfinite(variant).all():
+                raise InputError(f"maps: the variant '{name}' is malformed. Export them again.")
         for name in (*_PER_READING, "time", "window"):
             if (value := getattr(self, name)) is not None and (
                 len(value) != count or not np.isfinite(value).all()
@@ -88,7 +110,13 @@ class Maps:
             time=self.time[like],
             window=self.window[like],
             initial_map=blocks,
+            variants={name: weights @ variant for name, variant in self.variants.items()},
         )
+
+    def change(self, variant: str) -> Array | None:
+        """What that variant adds to [source_map, offset], if it is at hand."""
+        found = self.variants.get(variant)
+        return None if found is None else found - np.column_stack([self.source_map, self.offset])
 
     def take(self, rows: Array) -> "Maps":
         import scipy.sparse as sparse
@@ -103,8 +131,9 @@ class Maps:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         arrays: dict[str, Any] = {
-            name: value for name, value in vars(self).items() if value is not None and name != "initial_map"
+            name: value for name, value in vars(self).items() if not isinstance(value, list | dict | None)
         }
+        arrays |= {f"variant/{name}": variant for name, variant in self.variants.items()}
         if self.initial_map and len(self.time) * self.initial_map[0].basis.shape[1] <= LARGEST_DENSE_MAP:
             arrays["initial_map"] = self.dense_initial_map()
         else:
@@ -150,6 +179,7 @@ class Maps:
             name: value for name, value in arrays.items() if name in cls.__dataclass_fields__
         }
         known |= {"initial_map": blocks, "error_shape": str(arrays.get("error_shape", ""))}
+        known["variants"] = {name: arrays[key] for name in VARIANTS if (key := f"variant/{name}") in arrays}
         return cls(**known)
 
 

@@ -10,7 +10,7 @@ from .case.clock import Clock
 from .case.inputs import Sites
 from .meshing.mesh import Mesh
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,13 @@ class Results:
     """method, source, time, mean, sd, lower, upper, and truth if there is one. Empty without unknown
     sources."""
     totals: pd.DataFrame
-    """method, source, mean, sd, lower, upper, truth, limit, exceedance (its probability); NaN where there
-    is none."""
+    """method, source, mean, sd, lower, upper, truth, limit, exceedance (its probability), probability (that
+    anything was released), period (start, stop), budget (shares of the variance by cause, for the first
+    method). NaN or None where there is none."""
+    rates: pd.DataFrame
+    """The mean rate while on: source, mean, sd, lower, upper."""
+    timing: pd.DataFrame
+    """If there was a release: source, event ("start" or "stop"), mean, sd, lower, upper."""
     methods: pd.DataFrame
     """method, log_evidence, and against the truth error and coverage; NaN where there is none."""
     parameters: pd.DataFrame
@@ -65,7 +70,10 @@ class Results:
     estimates: pd.DataFrame
     """What the case left out, such as the noise level: key, mean, sd, lower, upper."""
     fit: pd.DataFrame
-    """sensor, time, value, fitted, sd (of the noise), residual (in units of that sd)."""
+    """sensor, time, value, fitted, sd (of the noise), residual (in units of that sd), and censored if any
+    value is the limit of a non-detect."""
+    outliers: pd.DataFrame
+    """row (in the file), sensor, time, value, residual, probability."""
     sensors: pd.DataFrame
     """sensor, readings, rms (in noise units), correlation (of neighbouring residuals), left_out (the rms
     error of predicting this sensor from the others, as a multiple of the error expected)."""
@@ -76,6 +84,8 @@ class Results:
     """Findings that need no action."""
     samples: dict[str, Array]
     """Posterior draws of each source's history: (chains, draws, nodes)."""
+    total_samples: dict[str, Array]
+    """The same draws' totals: (chains, draws)."""
     parameter_samples: dict[str, Array]
     """Draws of each uncertain number: (chains, draws)."""
     provenance: dict[str, Any]
@@ -99,7 +109,7 @@ class Results:
     """For `projected`: directions, bias, sd, information_lost, chosen."""
 
     def total(self, source: str) -> "pd.Series[Any]":
-        """The time integral of one source's history."""
+        """The time integral of one source's history, over its `period`."""
         return self.totals[self.totals["source"] == source].iloc[0]
 
 

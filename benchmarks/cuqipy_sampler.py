@@ -96,10 +96,10 @@ def report(name, samples, seconds, times, truth):
 
 
 def main():
+    from adr_inverse.bayes.truncated import sample_nonnegative
     from threadpoolctl import threadpool_limits
 
     from adr_inverse.bayes.gaussian import condition
-    from adr_inverse.bayes.truncated import sample_nonnegative
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data_folder", type=Path)

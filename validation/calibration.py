@@ -1,92 +1,99 @@
-"""Coverage and width of the 95% intervals over seeded synthetic cases that state nothing but the physics.
+"""Simulation-based calibration (Talts and others, 2018): with truths drawn from the model itself, each one's
+rank among the posterior's draws is uniform.
 
-Usage: python validation/calibration.py [CASES [nonnegative]]
+Usage: mpirun -n 2 python validation/calibration.py [CASES [whole]]. By default the sampler is given the very model
+that made the readings. With `whole` they go through `run`, which scales the priors by them, and emulates anew.
 """
 
 import sys
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 import adr_inverse as adr
+from adr_inverse.inference import noise
+from adr_inverse.inference.emulator import Emulator
+from adr_inverse.inference.sampler import sample, warm_up
+from adr_inverse.parallel import Team
+from adr_inverse.site import prepare
+from adr_inverse.workflow.model import Model
+from adr_inverse.workflow.setting import Setting
 
-SHAPES = ("smooth", "pulse", "step")
-NODES = np.linspace(0, 1, 61)
+NODES = np.linspace(0, 100, 26)
+CASE = adr.Case(
+    domain={"box": [[0], [50]], "cell_size": 0.5},
+    flow={"kind": "uniform", "velocity": [1]},
+    transport={"diffusivity": 1, "decay": {"median": 0.02, "factor": 1.6}},
+    time={"end": 100, "steps": len(NODES) - 1},
+    sources={"s": {"centre": [5], "width": 1, "truth": np.exp(-0.5 * ((NODES - 40) / 8) ** 2)}},
+    sensors={"path": np.array([15, 30]), "times": {"start": 4, "stop": 100, "step": 4}},
+)
+SIZES = {"noise floor": noise.FLOOR, "noise share": noise.SHARE, "drift": noise.DRIFT_SD, "gains": noise.GAINS_SD}
 
 
 @cache
-def site_maps(name):
-    common = {"time": {"end": 1, "steps": len(NODES) - 1}}
-    times = {"start": 0.025, "stop": 1, "step": 0.025}
-    if name == "reach":
-        return adr.export(
-            adr.Case(
-                domain={"box": [[0], [1]], "cell_size": 0.01},
-                flow={"kind": "uniform", "velocity": [2]},
-                transport={"diffusivity": 0.04},
-                sources={"s": {"boundary": "left"}},
-                sensors={"path": np.array([0.2, 0.45]), "times": times},
-                **common,
-            )
-        )
-    return adr.export(
-        adr.Case(
-            domain={"box": [[0, 0], [1, 0.6]], "cell_size": 0.04},
-            flow={"kind": "uniform", "velocity": [1.5, 0]},
-            transport={"diffusivity": 0.03, "decay": 0.3},
-            sources={"s": {"centre": [0.25, 0.3], "width": 0.05}},
-            sensors={"path": np.array([[0.4, 0.3], [0.55, 0.38], [0.7, 0.25]]), "times": times},
-            **common,
-        )
-    )
+def model():
+    """The model that `run` makes of the case, whose truth only sets the size of the readings."""
+    team = Team().alone()
+    site = prepare(CASE, "run", team)
+    setting = Setting.of(site, Model(replace(site, case=CASE.nominal()), team), False)
+    form = replace(setting.form, maps=setting.physics.complete_at(np.zeros(1)))
+    return form.model(Emulator(setting.physics, form.coding, team, np.random.default_rng(0)))
 
 
-def history(shape, rng):
-    if shape == "smooth":
-        waves = np.sin(np.outer(NODES, rng.uniform(2, 12, 3)) + rng.uniform(0, 6.3, 3)) @ rng.uniform(
-            0.1, 0.35, 3
-        )
-        return 1 + waves
-    if shape == "pulse":
-        return np.exp(-0.5 * ((NODES - rng.uniform(0.1, 0.8)) / rng.uniform(0.015, 0.08)) ** 2)
-    start = rng.uniform(0.05, 0.6)
-    return 1.0 * ((start <= NODES) & (start + rng.uniform(0.15, 0.9) > NODES))
+def rank(truth, draws, rng):
+    """As a share, with ties broken at random."""
+    return (np.sum(draws < truth) + rng.random() * (1 + np.sum(draws == truth))) / (draws.size + 1)
 
 
-def one_case(seed, nonnegative):
-    rng = np.random.default_rng(seed)
-    shape, maps = SHAPES[seed % 3], site_maps(("reach", "plume")[seed // 3 % 2])
-    truth = 10 ** rng.uniform(-6, 6) * history(shape, rng)
-    clean = maps.source_map @ truth
-    noise, background = clean.max() * 10 ** rng.uniform(-2.7, -1), clean.max() * rng.choice([0, 0.3, 10])
-    # The background stays, or is flushed out. Below an inlet no readings could tell which, so there it stays.
-    values = (
-        clean
-        + background * (maps.level if rng.random() < 0.3 and seed // 3 % 2 else 1)
-        + noise * rng.standard_normal(len(clean))
-    )
-    readings = pd.DataFrame({"sensor": maps.sensor, "time": maps.time, "value": values})
-    case = adr.Case(
-        readings={"path": readings}, sources={"s": {"nonnegative": nonnegative}}, inference={"seed": seed}
-    )
-    results = adr.run(case, maps=maps)
-    total, bands, wanted = results.total("s"), results.sources, np.trapezoid(truth, NODES)
+def ranks(seed, chains=2, draws=200):
+    rng, made, team = np.random.default_rng(seed), model(), Team().alone()
+    state, coefficients, values = made.simulate(rng)
+    observations = replace(made.noise.observations, value=values)
+    given = replace(made, noise=replace(made.noise, observations=observations))
+    warm = warm_up(given, [np.zeros(1)] * chains, [seed], team)
+    found = sample(given, warm.chains, draws, team, lambda _: True)
+
+    def quantities(state, coefficients):
+        sizes = made.noise.sizes(state.noise)
+        history = {"total": np.trapezoid(coefficients[:21], NODES[:21]), "middle node": coefficients[10]}
+        transport = {"decay": state.transport[0], "speed": state.transport[1], "dispersion": state.transport[2]}
+        return history | transport | {name: sizes[at] for name, at in SIZES.items()}
+
+    drawn = pd.DataFrame(quantities(draw.state, draw.coefficients) for own in found.draws for draw in own)
+    return {name: rank(truth, drawn[name].to_numpy(), rng) for name, truth in quantities(state, coefficients).items()}
+
+
+def whole_ranks(seed):
+    rng, made = np.random.default_rng(seed), model()
+    state, coefficients, values = made.simulate(rng)
+    table = {"sensor": made.noise.observations.sensor, "time": made.noise.observations.time, "value": values}
+    changes = {"readings": {"path": table, "accuracy": 0}, "inference": {"seed": seed, "samples": 100}}
+    results = adr.run(CASE.replace(changes), comm=Team().alone().comm)
+    history, decay = results.samples["s"], CASE.transport.decay.at(state.transport[0])
     return {
-        "shape": shape,
-        "total covered": total["lower"] <= wanted <= total["upper"],
-        "band coverage": np.mean((bands["lower"] <= truth) & (truth <= bands["upper"])),
-        "total width": (total["upper"] - total["lower"]) / wanted,
-        "band width": np.mean(bands["upper"] - bands["lower"]) / truth.max(),
-        "error": np.linalg.norm(bands["mean"] - truth) / np.linalg.norm(truth),
+        "total": rank(np.trapezoid(coefficients[:21], NODES[:21]), np.trapezoid(history[..., :21], NODES[:21]), rng),
+        "middle node": rank(coefficients[10], history[..., 10], rng),
+        "decay": rank(decay, results.parameter_samples["transport.decay"], rng),
     }
 
 
-def summary(cases, nonnegative=False):
-    table = pd.DataFrame(one_case(seed, nonnegative) for seed in range(cases))
-    rules = dict.fromkeys(table.columns[1:3], "mean") | dict.fromkeys(table.columns[3:], "median")
-    return pd.concat([table, table.assign(shape="all")]).groupby("shape", sort=False).agg(rules)
+def summary(table):
+    """Kolmogorov and Smirnov's p, and the share of the truths in the central 50% and 95%."""
+    return pd.DataFrame(
+        {
+            "p": table.apply(lambda own: stats.kstest(own, "uniform").pvalue),
+            "in 50%": ((table - 0.5).abs() < 0.25).mean(),
+            "in 95%": ((table - 0.5).abs() < 0.475).mean(),
+        }
+    )
 
 
 if __name__ == "__main__":
-    print(summary(int(sys.argv[1]) if sys.argv[1:] else 240, "nonnegative" in sys.argv).round(3))
+    team = Team()
+    rows = team.spread(whole_ranks if "whole" in sys.argv else ranks, range(int(sys.argv[1]) if sys.argv[1:] else 400))
+    if not team.rank:
+        print(summary(pd.DataFrame(rows)).round(3))

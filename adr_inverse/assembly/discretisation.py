@@ -101,6 +101,17 @@ class Discretisation:
         ]
         return total(self.team, np.array(masses))
 
+    def well_mixed(self) -> Array:
+        """The concentration that each unknown history of one would cause if the domain were well mixed."""
+        given: Any = self.case.transport
+        flushing = self.velocity.top_speed / self.mesh.extent.max()
+        losses = given.retardation / np.ptp(self.site.clock.nodes) + flushing + given.decay
+        sources: list[Any] = [self.case.sources[name] for name in self.site.unknown_sources]
+        spread = 1 / (losses * self.mesh.extent.prod())
+        return np.array(
+            [abs(own.strength) * (1 if own.boundary else spread * (not own.footprint)) for own in sources]
+        )
+
     @cached_property
     def transport(self) -> Transport:
         assert self.case.transport is not None

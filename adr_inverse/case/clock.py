@@ -47,6 +47,23 @@ class Clock:
             else f"{ends[0]:.10g} to {ends[1]:.10g}"
         )
 
+    def label(self, time: float) -> str:
+        return str(self.dates(np.array([time]))[0].round("s")) if self.epoch else f"{time:.6g}"
+
+    def shares(self, periods: tuple[tuple[Any, Any], ...], key: str) -> Array:
+        """The share of each node's time that lies in one of the `periods`."""
+        edges = np.r_[self.nodes[0], (self.nodes[1:] + self.nodes[:-1]) / 2, self.nodes[-1]]
+        covered, reached = np.zeros(len(self.nodes)), -np.inf
+        for start, stop in sorted([self._number(moment, key) for moment in period] for period in periods):
+            if stop <= start:
+                raise InputError(
+                    f"{key}: {self.label(start)} to {self.label(stop)} is no period. Swap its ends."
+                )
+            covered += np.diff(np.clip(edges, max(start, reached), reached := max(stop, reached)))
+        if not covered.any():
+            raise InputError(f"{key}: no period lies in the run ({self.span}). Change it, or [time].")
+        return covered / np.diff(edges)
+
     def covers(self, times: Array) -> Array:
         return (times >= self.nodes[0] - self.slack) & (times <= self.nodes[-1] + self.slack)
 

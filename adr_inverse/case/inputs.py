@@ -1,6 +1,6 @@
 """The tables that a case names, as checked arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,9 @@ from .schema import Case
 from .tables import Table, fold, read_table
 
 AXES = "xyz"
+_NOT_DETECTED = (
+    r"(?:n[./ ]?d\.?|no[nt][ -]?detect(?:ed)?|b\.?d\.?l\.?|(?:<|below) ?(?:lod|loq|m?dl|rl|detection.*))$"
+)
 _NUMERIC = r"[<>+\-−]?\s*[.,]?\d[\d.,\s']*(?:[eE][+-]?\d+)?"
 
 
@@ -74,10 +77,12 @@ class Rows:
 
 @dataclass(frozen=True)
 class Measured:
-    """Readings in the order of their sensors and times, with the file's row of each."""
+    """Readings in the order of their sensors and times, with the file's row of each. Where `censored`, the
+    value is a limit that was not reached."""
 
     rows: Rows
     value: Array
+    censored: Array
     sd: Array | None = None
     line: Array | None = None
     dropped: int = 0
@@ -154,13 +159,13 @@ def read_readings(case: Case, names: Array, clock: Clock) -> Measured:
         )
     if ignored and "sensor" in table.columns:
         table = table.take(~table.text("sensor").map(fold).isin(ignored).to_numpy())
-    values = np.column_stack([table.numbers(name, optional=True) for name in columns])
+    values, censored = _values_and_limits(table, columns, case.readings.detection_limit)
     dropped, filled = int(np.isnan(values).sum()), ~np.isnan(values).all(1)
     if not 0 < values.size - dropped <= MOST_READINGS:
         raise InputError(
             f"{table.origin}: has {values.size - dropped:,} readings. It needs 1 to {MOST_READINGS:,}."
         )
-    table, values = table.take(filled), values[filled]
+    table, values, censored = table.take(filled), values[filled], censored[filled]
     site = np.broadcast_to(_sensor_indices(table, columns, index, names), values.shape)
     time = clock.column(table, case.readings.date_format)
     when = "time" if "time" in table.columns else "date"
@@ -180,9 +185,29 @@ def read_readings(case: Case, names: Array, clock: Clock) -> Measured:
         sd = _column_or(table, "sd", case.readings.noise_sd or np.nan)
         table.require(sd > 0, "sd", "is not positive. Correct it, or empty it and set readings.noise_sd.")
     rows = Rows(site[row, column], np.clip(time, clock.nodes[0], clock.nodes[-1])[row], window[row])
-    return Measured(
-        rows, values[row, column], None if sd is None else sd[row], table.cells.index.to_numpy()[row], dropped
+    sd, lines = None if sd is None else sd[row], table.cells.index.to_numpy()[row]
+    return Measured(rows, values[row, column], censored[row, column], sd, lines, dropped)
+
+
+def _values_and_limits(table: Table, columns: list[str], limit: float | None) -> tuple[Array, Array]:
+    """The columns' numbers, NaN in gaps, and which of them are the limits of non-detects."""
+    cells = table.cells[columns]
+    suspect = cells.apply(lambda text: ~text.str[:1].str.isdigit() & (text != ""))
+    worded, marked = (
+        cells.where(suspect).apply(lambda text, own=own: text.str.match(own, case=False, na=False))
+        for own in (_NOT_DETECTED, "[<≤]")
     )
+    plain = table.cells.copy()
+    plain[columns] = cells.mask(marked, cells.where(marked).apply(lambda text: text.str.lstrip("<≤= "))).mask(
+        worded, ""
+    )
+    bare = replace(table, cells=plain)
+    values = np.column_stack([bare.numbers(name, optional=True) for name in columns])
+    for at, name in enumerate(columns):
+        remedy = "names no limit. Set readings.detection_limit, or write the limit, as in <0.5."
+        values[worded[name], at] = limit or np.nan
+        table.require(~(worded[name] | marked[name]).to_numpy() | (values[:, at] > 0), name, remedy)
+    return values, (worded | marked).to_numpy()
 
 
 def _column_or(table: Table, name: str, default: float) -> Array:

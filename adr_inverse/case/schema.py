@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -97,7 +97,12 @@ class Case(Section):
 
     def nominal(self) -> "Case":
         """The case with each uncertain number at its prior's median."""
-        return self.replace({key: prior.at(0) for key, prior in self.uncertain().items()})
+        return self.at([0.0] * len(self.uncertain()))
+
+    def at(self, scores: Iterable[float]) -> "Case":
+        """The case with each uncertain number at the quantile of a standard normal score."""
+        pairs = zip(self.uncertain().items(), scores, strict=True)
+        return self.replace({key: prior.at(score) for (key, prior), score in pairs})
 
     def true(self) -> "Case":
         """The case with each uncertain number at its `truth`, or else at its prior's median."""

@@ -189,6 +189,12 @@ class SourcePrior(Section):
     length: Positive | None = None
 
 
+def _periods(value: Any) -> Any:
+    """One period may stand for a list of them."""
+    single = isinstance(value, list | tuple) and len(value) == 2 and not isinstance(value[0], list | tuple)
+    return [value] if single else value
+
+
 class Source(Section):
     centre: PhysicalPoint | None = None
     width: PhysicalNonNegative = 0.0
@@ -198,7 +204,11 @@ class Source(Section):
     footprint: Callable[..., Any] | None = None
     strength: Physical = 1.0
     prior: SourcePrior = SourcePrior()
-    nonnegative: bool = False
+    nonnegative: bool | None = None
+    constant: bool = False
+    on: (
+        Annotated[tuple[tuple[Moment, Moment], ...], BeforeValidator(_periods), Field(min_length=1)] | None
+    ) = None
     truth: History | None = None
     known: History | None = None
     limit: Number | None = None
@@ -210,7 +220,15 @@ class Source(Section):
         _require(self.centre or not self.width, "`width` needs `centre`")
         _require(self.boundary or self.inlet == "value", "`inlet` needs `boundary`")
         _require(self.strength != 0, "`strength` cannot be zero")
+        inferred = _stated(self, "constant", "on")
+        _require(self.known is None or not inferred, f"a `known` source cannot have {', '.join(inferred)}")
+        _require(not (self.constant and self.prior.length), "a `constant` source's `prior` has no `length`")
         return self
+
+    @property
+    def gaussian(self) -> bool:
+        """Whether the history is a Matérn process, and not a sum of events."""
+        return bool(_stated(self.prior, "mean", "sd", "length")) or self.nonnegative is False
 
     @property
     def placed(self) -> bool:
@@ -291,6 +309,8 @@ class Readings(Section):
     relative_noise: Positive | None = None
     background: Annotated[Any, Word, BeforeValidator(unquoted)] = None
     offsets: bool = False
+    accuracy: Annotated[NonNegative, Field(le=1)] | None = None
+    detection_limit: Positive | None = None
     date_format: str | None = None
     ignore: Annotated[tuple[str, ...], Listed] = ()
 
@@ -307,7 +327,7 @@ class Readings(Section):
 class Inference(Section):
     methods: Annotated[tuple[Method, ...], Listed, Field(min_length=1)] = ("marginal",)
     seed: Annotated[int, Field(ge=0)] = 0
-    discrepancy: bool = True
+    discrepancy: bool | None = None
     samples: Annotated[Count, Field(ge=100, le=100_000)] = 400
     directions: Annotated[int, Field(ge=0)] | None = None
 

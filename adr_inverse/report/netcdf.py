@@ -9,7 +9,7 @@ import h5py  # type: ignore[import-untyped, unused-ignore]
 import numpy as np
 import pandas as pd
 
-from ..arrays import Array, trapezoid_weights
+from ..arrays import Array
 from ..case.clock import Clock
 from ..results import FORMAT_VERSION, Results
 from .tables import first_method
@@ -33,9 +33,9 @@ def write_posterior(path: Path, results: Results) -> None:
             _coordinates(group, source=sources, time=clock.nodes)
             _date(group["time"], clock)
             _variable(group, "history", ("chain", "draw", "source", "time"), history)
-            _variable(group, "total", ("chain", "draw", "source"), history @ trapezoid_weights(clock.nodes))
+            totals = np.stack([results.total_samples[name] for name in sources], axis=2)
+            _variable(group, "total", ("chain", "draw", "source"), totals)
         if results.parameter_samples:
-            # A group of their own, since their chains need not be as long as the histories'.
             group = _draws(root, "parameters", next(iter(results.parameter_samples.values())).shape)
             for key, draws in results.parameter_samples.items():
                 _variable(group, key.replace("/", "_"), ("chain", "draw"), draws)

@@ -28,7 +28,7 @@ HEADINGS = {
     "divergence": "KL divergence from the best",
     "log10_bound": "log₁₀ of its bound",
 }
-SHARES = {"coverage", "exceedance"}
+SHARES = {"coverage", "exceedance", "probability"}
 BESIDE_SD = {"mean", "lower", "upper", "truth"}
 IN_FULL = {"x", "y", "z", "x2", "y2", "z2", "limit"}
 
@@ -82,7 +82,7 @@ def _cell(row: dict[Any, Any], column: str) -> str:
 
 def table(frame: pd.DataFrame, most: int | None = None) -> Table:
     """The first `most` rows, without the columns that hold nothing."""
-    shown = frame.iloc[:most].dropna(axis=1, how="all")
+    shown = frame.iloc[:most].drop(columns=["period", "budget"], errors="ignore").dropna(axis=1, how="all")
     return Table(
         [HEADINGS.get(column, column.replace("_", " ")) for column in shown.columns],
         [pd.api.types.is_numeric_dtype(kind) for kind in shown.dtypes],
@@ -110,11 +110,14 @@ def _answers(results: Results) -> list[dict[str, Any]]:
     histories = of_first_method(results, results.sources)
     answers: list[dict[str, Any]] = []
     for total in of_first_method(results, results.totals).to_dict("records"):
-        name, figure = total["source"], None
-        if len(answers) < MOST_HISTORIES:
+        name, answer = total["source"], {"total": total, "figure": None}
+        if total["period"] and len(answers) < MOST_HISTORIES:
             rows = histories[histories["source"] == name]
-            figure = embed(charts.history(rows, results.clock, results.unconstrained.get(name, [])))
-        answers.append({"total": total, "figure": figure})
+            answer["figure"] = embed(charts.history(rows, results.clock, results.unconstrained.get(name, [])))
+        answer["rate"] = results.rates.set_index("source").loc[name]
+        answer["timing"] = results.timing[results.timing["source"] == name].to_dict("records")
+        answer["budget"] = sorted((total["budget"] or {}).items(), key=lambda pair: -pair[1])
+        answers.append(answer)
     return answers
 
 

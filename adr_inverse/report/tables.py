@@ -53,6 +53,12 @@ def write_summary(path: Path, results: Results) -> None:
         "method": first_method(results),
         "warnings": results.warnings,
         "totals": totals,
+        "rates": _keyed(results.rates, "source"),
+        "timing": {
+            name: _keyed(own.drop(columns="source"), "event")
+            for name, own in results.timing.groupby("source")
+        },
+        "outliers": results.outliers.to_dict("records"),
         "parameters": _keyed(results.parameters, "key"),
         "estimates": _keyed(results.estimates, "key"),
         "log_evidence": {

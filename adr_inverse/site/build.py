@@ -46,6 +46,8 @@ def _read(case: Case, job: str, maps: Maps | None) -> dict[str, Any]:
                 tables[f"sources.{name}.{key}"] = read_history(
                     case, given, f"sources.{name}.{key}", site.clock
                 )
+        if source.on:
+            tables[f"sources.{name}.on"] = site.clock.shares(source.on, _key(case, f"sources.{name}.on"))
     warnings = site.warnings
     if site.measured and site.measured.dropped:
         count = site.measured.dropped
@@ -147,6 +149,8 @@ def _with_rows(site: Site, job: str) -> Site:
             else Rows.regular(len(site.sites), _listed_times(site), case.sensors.window)
         )
         return replace(site, rows=rows, measured=measured)
+    if measured and measured.censored.any():
+        raise case.refuse("sensors.operator", "a stencil cannot difference non-detects. Use point readings.")
     times = np.unique(measured.rows.time) if measured else _listed_times(site)
     gaps = np.diff(times)[np.diff(times) > clock.slack]
     lag = case.sensors.lag or float(

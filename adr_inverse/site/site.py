@@ -1,6 +1,7 @@
 """Everything that a job knows before it solves anything."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,11 @@ import numpy as np
 from ..arrays import Array
 from ..case import Case
 from ..case.clock import Clock
+from ..case.fields import Uncertain
 from ..case.inputs import Measured, Rows, Sites
 from ..maps import Maps
 from ..meshing.mesh import Mesh
+from .geometry import holds
 from .stencil import Stencil
 
 
@@ -49,6 +52,24 @@ class Site:
         if self.maps is not None:
             return list(self.maps.sources)
         return [name for name, source in self.case.sources.items() if source.known is None]
+
+    @cached_property
+    def _priors(self) -> dict[str, Uncertain]:
+        return self.case.uncertain()
+
+    def centres(self, scores: Array) -> dict[str, list[float]]:
+        """The sources' uncertain centres, at these scores of the uncertain numbers."""
+        found: dict[str, Any] = {}
+        for (key, prior), score in zip(self._priors.items(), scores, strict=True):
+            if name := key.rpartition(".centre[")[0].removeprefix("sources."):
+                found.setdefault(name, list(self.case.sources[name].centre or ()))[int(key[-2])] = prior.at(
+                    score
+                )
+        return found
+
+    def holds_sources(self, scores: Array) -> bool:
+        centres = list(self.centres(scores).values())
+        return not centres or bool(holds(self.mesh, np.array(centres)).all())
 
     def truth(self) -> Array | None:
         """The true histories, end to end, if every unknown source has one."""

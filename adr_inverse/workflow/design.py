@@ -6,23 +6,26 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sparse
 
-from ..arrays import Array
-from ..bayes import Gaussian, matern
+from ..arrays import Array, trapezoid_weights
+from ..bayes import matern
 from ..case import Case
 from ..case.inputs import AXES, Sites
 from ..design import place
+from ..inference.errors import stated_in_full, transport_errors
+from ..inference.exact import expected_problem
+from ..inference.observations import Observations
 from ..maps import Maps
 from ..progress import stage
 from ..results import Layout
 from ..site import Site
 from .fields import scene_of
-from .formulation import estimates_background, leading_error
 from .job import checked_site, job
 from .model import Model
 from .output import Folder, Output
 from .reference import LearnedError, learn, reference_site
-from .summaries import totals_matrix
+from .setting import formulate
 
 CRITERIA = {
     "a": "mean posterior variance of the histories",
@@ -45,6 +48,8 @@ def place_sensors(case: Case | str | os.PathLike[str], out: Folder = None, *, co
             learned = learn(replace(site, case=site.case.nominal()), reference, team)
         model = Model(replace(site, case=site.case.nominal()), team)
         maps, scene = model.maps(), scene_of(model)
+        if transport_errors(model.case, stated_in_full(model.case, maps)):
+            maps = replace(maps, variants={name: model.variant(name) for name in ("faster", "wider")})
         with stage("Choosing the sites"):
             layout = team.first(lambda: _choose(site, maps, learned, scene))
 
@@ -57,61 +62,54 @@ def place_sensors(case: Case | str | os.PathLike[str], out: Folder = None, *, co
         return layout
 
 
-def assumptions(
-    site: Site, maps: Maps, learned: LearnedError | None
-) -> tuple[Gaussian, Array, float, list[str]]:
-    """The histories' prior, the error factor and the noise. With no readings, what is left out is assumed."""
-    case, span, assumed = site.case, float(np.ptp(maps.nodes)), []
-    stated = [case.sources[name].prior for name in maps.sources]
-    prior = Gaussian.independent(
-        *(matern(maps.nodes, each.mean or 0.0, each.sd or 1.0, each.length or span / 10) for each in stated)
-    )
-    assumed += [
-        f"an sd of 1 for '{name}'" for name, each in zip(maps.sources, stated, strict=True) if not each.sd
-    ]
-    assumed += [
-        f"a length of {span / 10:.3g} for '{name}'"
-        for name, each in zip(maps.sources, stated, strict=True)
-        if not each.length
-    ]
-    signal = float(np.quantile(np.linalg.norm(maps.source_map @ prior.factor, axis=1), 0.9)) or 1.0
-    noise = case.readings.noise_sd or ASSUMED_NOISE * signal
-    assumed += [] if case.readings.noise_sd else [f"a noise sd of {noise:.3g}"]
-    state, errors = case.initial.prior, [np.zeros((len(maps.time), 0))]
-    if maps.error_factor is not None:
-        scale = 1.0 if state.gamma else state.sd or signal
-        errors.append(scale * maps.error_factor)
-        assumed += [] if state.gamma or state.sd else [f"an sd of {scale:.3g} for the initial state"]
-    if learned:
-        errors.append(learned.factor(prior, np.random.default_rng([case.inference.seed, 5])))
-    error = leading_error(np.hstack(errors), 1e-6)
-    if estimates_background(case):
-        error = np.column_stack([error, 100 * signal * maps.background])
+def assumptions(site: Site, maps: Maps) -> tuple[dict[str, float], Array, list[str]]:
+    """With no readings to estimate them from, sizes that the case leaves out are assumed: those by key, each
+    row's typical signal, and the assumptions in words."""
+    case, span, assumed = site.case, float(np.ptp(maps.nodes)), {}
+    signal = np.zeros(len(maps.time))
+    for name, block in zip(maps.sources, np.split(maps.source_map, len(maps.sources), axis=1), strict=True):
+        own = case.sources[name]
+        assumed |= {} if own.prior.sd else {f"sources.{name}.prior.sd": 1.0}
+        assumed |= {} if own.prior.length or own.constant else {f"sources.{name}.prior.length": span / 10}
+        prior = matern(maps.nodes, 0.0, own.prior.sd or 1.0, own.prior.length or span / 10)
+        signal = np.hypot(signal, prior.predict(block).sd)
+    typical, state = float(np.quantile(signal, 0.9)) or 1.0, case.initial.prior
+    assumed |= {} if case.readings.noise_sd else {"readings.noise_sd": ASSUMED_NOISE * typical}
+    assumed |= {} if maps.error_factor is None or state.gamma or state.sd else {"initial.prior.sd": typical}
+    listed = ", ".join(f"{key} = {value:.3g}" for key, value in assumed.items())
     return (
-        prior,
-        error,
-        noise,
-        [f"The case leaves some sizes out, so the design assumes {', '.join(assumed)}."] * bool(assumed),
+        assumed,
+        signal,
+        [f"The case leaves some sizes out, so the design assumes {listed}."] * bool(assumed),
     )
 
 
 def _choose(site: Site, maps: Maps, learned: LearnedError | None, scene: Any) -> Layout:
     case, design = site.case, site.case.design
     assert design is not None
-    maps = learned.correct(maps) if learned else maps
-    prior, error, noise, assumed = assumptions(site, maps, learned)
+    sizes, signal, assumed = assumptions(site, maps)
+    noise = (
+        sparse.eye_array(len(signal), format="csr")
+        * sizes.get("readings.noise_sd", case.readings.noise_sd) ** 2
+    )
+    expected = Observations(
+        site.rows.site, maps.time, signal + maps.offset, signal < 0, noise, True, 0 * signal
+    )
+    filled = sizes | {"inference.discrepancy": bool(maps.variants), "readings.relative_noise": None}
+    form = formulate(replace(site, case=case.nominal().replace(filled)), maps, expected, learned)
+    problem = expected_problem(form, signal)
     placement = place(
-        maps.source_map,
-        error,
+        problem.forward,
+        problem.error_prior.factor,
         site.rows.site,
-        prior,
-        noise,
+        problem.prior,
+        1.0,
         fixed=range(site.placed),
         count=design.count,
         budget=design.budget,
         cost=site.sites.cost,
         criterion=design.criterion,
-        totals=totals_matrix(maps.nodes, len(maps.sources)),
+        totals=np.kron(np.eye(len(maps.sources)), trapezoid_weights(maps.nodes)),
     )
     chosen, offered = (
         _table(site.sites.take(np.array(placement.sites, dtype=int))),

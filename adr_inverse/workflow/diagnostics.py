@@ -1,215 +1,323 @@
-"""Check a fit against the readings, and say in words what is wrong with it."""
+"""Check a posterior against its chains and its readings, and say in words what is wrong with it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from ..arrays import Array, groups, trapezoid_weights
-from ..bayes.selection import Fit
-from ..bayes.terms import Term
-from ..case.clock import Clock
-from .inference import Exploration
+from ..arrays import Array, groups
+from ..bayes import verdict
+from ..design import Projection
+from ..inference.convergence import HISTORY_R_HAT, Mixing
+from ..inference.emulator import WORST_ERROR
+from ..inference.errors import DISPERSION, SPEED, STORAGE, estimates_background
+from ..inference.formulation import Formulation
+from ..inference.posterior import Fit, Posterior
+from ..site import Site
+from .summaries import summary
 
 MOST_LISTED = 5
+MOST_ROWS = 30
 UNCONSTRAINED_SHARE = 0.7  # of the prior's sd
-FAINT = 0.01  # of the largest sensitivity
 POOR_PREDICTION = 2.0
-DECISIVE_BACKGROUND = 10.0  # log odds
+NOTABLE = {SPEED: ("speed", 1.02), DISPERSION: ("dispersion", 1.15)}  # factors, beyond which they are named
 
 
-def when(clock: Clock, *times: float) -> str:
-    return " to ".join(
-        str(clock.dates(np.array([time]))[0].round("s")) if clock.epoch else f"{time:.6g}" for time in times
-    )
+def _rms(values: Any) -> float:
+    return float(np.sqrt(np.mean(np.square(values)))) if len(values) else np.nan
 
 
-def fit_table(fit: Fit, names: Array) -> pd.DataFrame:
-    readings = fit.hierarchy.readings
-    sd = fit.hierarchy.value(readings.scale, fit.scores) * np.sqrt(readings.shape.diagonal())
-    columns = {
-        "sensor": names,
-        "time": readings.time,
-        "value": readings.value,
-        "fitted": fit.fitted,
-        "sd": sd,
-    }
-    return pd.DataFrame(columns | {"residual": (readings.value - fit.fitted) / sd})
+@dataclass
+class Findings:
+    """Each check adds to the `warnings`, the `notes` and the `figures` of summary.json."""
 
+    site: Site
+    form: Formulation
+    posterior: Posterior
+    fit: Fit
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    figures: dict[str, Any] = field(default_factory=dict)
+    unconstrained: dict[str, list[tuple[float, float]]] = field(default_factory=dict)
 
-def sensor_table(fit: Fit, table: pd.DataFrame) -> pd.DataFrame:
-    """Leaving a sensor out needs no refit: its error is (I − H)⁻¹ r, where H is its block of the hat
-    matrix."""
-    hierarchy, residuals, names = (
-        fit.hierarchy,
-        table["residual"].to_numpy(),
-        table["sensor"].to_numpy(dtype=str),
-    )
-    reach = (
-        hierarchy.noise(fit.scores).whiten(hierarchy.matrix(fit.scores)[: len(table), hierarchy.columns])
-        @ fit.posterior.factor
-    )
-    rows = []
-    for name, own in groups(names).items():
-        block, white, plain = reach[own], fit.white_residuals[own], residuals[own]
-        if len(own) <= block.shape[1]:
-            leverage, vectors = np.linalg.eigh(block @ block.T)
-            shares = leverage * (vectors.T @ white) ** 2
-        else:
-            leverage, vectors = np.linalg.eigh(block.T @ block)
-            shares = (vectors.T @ (block.T @ white)) ** 2
-        left_out = np.sqrt((white @ white + np.sum(shares / np.maximum(1 - leverage, 1e-9))) / len(own))
-        correlation = plain[1:] @ plain[:-1] / (plain @ plain or 1) if len(own) > 2 else np.nan
-        rows.append((name, len(own), np.sqrt(np.mean(plain**2)), correlation, left_out))
-    return pd.DataFrame(rows, columns=["sensor", "readings", "rms", "correlation", "left_out"])
+    def when(self, *times: float) -> str:
+        return " to ".join(map(self.site.clock.label, times))
 
-
-def residual_findings(
-    exploration: Exploration, table: pd.DataFrame, sensors: pd.DataFrame, lines: Array | None, clock: Clock
-) -> tuple[list[str], list[str]]:
-    fit, residuals = exploration.fit, table["residual"].to_numpy()
-    correlation = np.average(sensors["correlation"].fillna(0), weights=sensors["readings"])
-    size = (
-        f"The residuals are {np.sqrt(np.mean(residuals**2)):,.2f} times the noise, and neighbouring "
-        f"ones have a correlation of {correlation:.2f}."
-    )
-    warnings, notes = [], [size]
-    if fit.hierarchy.discrepancy:
-        warnings.append(
-            f"The model does not explain the readings. {notes.pop()} "
-            f"{_worst_misfit(table, clock)} This is treated as a discrepancy, which widens the "
-            "intervals."
+    def convergence(self, numbers: dict[str, Array]) -> Mixing:
+        """Judges the draws that posterior.nc holds. Returns the uncertain numbers' figures."""
+        posterior, names, reasons = self.posterior, self.form.maps.sources, []
+        physical = Mixing.of(np.stack([*numbers.values()], axis=-1) if numbers else posterior.numbers)
+        if self.form.is_gaussian:
+            return physical
+        totals, nodes = Mixing.of(posterior.totals), Mixing.of(posterior.histories, with_ess=False).r_hat
+        for labels, own in (([*numbers], physical), ([f"the total of '{name}'" for name in names], totals)):
+            reasons += [
+                f"{labels[at]} has R-hat {own.r_hat[at]:.2f} and {own.ess[at]:.0f} effective samples"
+                for at in np.flatnonzero(own.failures())
+            ]
+        remedy = (
+            "Do not rely on it" if reasons else "The totals have, but that part of the band is only rough"
         )
-    elif np.mean(residuals**2) > 1 + 5 * np.sqrt(2 / len(residuals)):
-        warnings.append(
-            f"{notes.pop()} The stated noise is too small, or the model is wrong, so the "
-            "intervals are too narrow."
-        )
-    white = fit.white_residuals
-    large = np.flatnonzero(np.abs(white) > -ndtri(0.001 / len(white)))
-    # A spike also shows in the next reading's innovation.
-    outliers = [
-        at for at in large if not (at - 1 in large and abs(residuals[at]) < abs(residuals[at - 1]) / 2)
-    ]
-    if outliers:
-        worst = sorted(outliers, key=lambda at: -abs(white[at]))[:MOST_LISTED]
-        listed = [
-            ("" if lines is None else f"row {lines[at]}, ")
-            + f"'{table['sensor'].iloc[at]}' at {when(clock, table['time'].iloc[at])}"
-            for at in worst
+        nodes = np.nan_to_num(nodes, nan=1.0).reshape(len(names), len(self.form.maps.nodes))
+        reasons += [
+            f"the history of '{name}' has R-hat {own.max():.2f} at {self.when(self.form.maps.nodes[own.argmax()])}"
+            for name, own in zip(names, nodes, strict=True)
+            if own.max() > HISTORY_R_HAT
         ]
-        warnings.append(
-            f"{len(outliers)} of the readings stand out from the rest as outliers: "
-            f"{'; '.join(listed)}. Check them, and remove any that are faulty."
+        if (error := posterior.diagnostics.get("reduced_model_error", 0)) > WORST_ERROR:
+            reasons, remedy = (
+                [f"the reduced model's log-likelihood is off by {error:.2g}", *reasons],
+                "Do not rely on it",
+            )
+        if reasons:
+            listed = "; ".join(reasons[:MOST_LISTED])
+            self.warnings.append(f"The run has not converged: {listed}. {remedy}. Raise inference.samples.")
+        self.figures |= posterior.diagnostics | {
+            "draws": posterior.histories.shape[0] * posterior.histories.shape[1],
+            "r_hat": dict(zip(names, totals.r_hat, strict=True)),
+            "ess": dict(zip(names, totals.ess, strict=True)),
+            "history_r_hat": dict(zip(names, nodes.max(1), strict=True)),
+        }
+        return physical
+
+    def sources(self, histories: pd.DataFrame) -> None:
+        for at, name in enumerate(self.form.maps.sources):
+            nodes, counted = self.form.maps.nodes, self.posterior.periods.weights[at] > 0
+            blind = self._blind(at)
+            self.unconstrained[name] = _stretches(nodes, blind)
+            if not self.form.seen[at]:
+                self.warnings.append(
+                    f"No sensor sees '{name}', so it has no history and no total. Check the flow's direction, "
+                    "or add a sensor downstream of it."
+                )
+            elif periods := _stretches(nodes, blind & counted):
+                self.warnings.append(
+                    f"The readings do not constrain '{name}' from "
+                    f"{', '.join(self.when(*period) for period in periods[:MOST_LISTED])}. There the history, "
+                    "and its share of the total, follow the prior."
+                )
+            own = histories[histories["source"] == name]
+            negative = own[own["upper"] < 0]
+            if own["mean"].sum() > 0 and negative["mean"].min() <= -0.2 * own["mean"].max():
+                self.warnings.append(
+                    f"The history of '{name}' swings below zero near "
+                    f"{self.when(negative['time'][negative['mean'].idxmin()])}. If it cannot be negative, the "
+                    "model is wrong there and so is the history's shape: set nonnegative = true."
+                )
+
+    def _blind(self, at: int) -> Array:
+        """The nodes that the readings barely feel, or at which a Matérn prior is hardly narrowed."""
+        nodes, linear, blind = self.form.maps.nodes, self.fit.linear, ~self.posterior.periods.visible[at]
+        if self.form.sources[at].gaussian:
+            # Short wiggles are never resolved, so the test is on means over a twentieth of the run.
+            window, rows = (
+                np.abs(nodes[:, None] - nodes) <= np.ptp(nodes) / 40,
+                at * len(nodes) + np.arange(len(nodes)),
+            )
+            before, after = (
+                law.marginal(rows).predict(window).sd for law in (linear.prior, linear.posterior)
+            )
+            blind |= after > UNCONSTRAINED_SHARE * before
+        return blind & (self.form.on[at] > 0) & (not (self.form.sources[at].constant and self.form.seen[at]))
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A non-detect has a residual only if the fit is above its limit."""
+        own, fit = self.form.observations, self.fit
+        residual = (own.value - fit.fitted) / fit.sd
+        columns = {
+            "sensor": own.sensor,
+            "time": own.time,
+            "value": own.value,
+            "fitted": fit.fitted,
+            "sd": fit.sd,
+        }
+        columns["residual"] = np.where(own.censored, np.minimum(residual, 0), residual)
+        return pd.DataFrame(columns | ({"censored": own.censored} if own.censored.any() else {}))
+
+    @cached_property
+    def _white(self) -> Array:
+        return self.fit.linear.whiten(self.fit.linear.values - self.fit.linear.fitted)
+
+    @cached_property
+    def outliers(self) -> pd.DataFrame:
+        """A fully stated case allows for none, so there they are the readings too far out for its noise."""
+        chance, lines = self.fit.outlier, self.form.observations.line
+        far = np.abs(self._white) > -ndtri(0.001 / len(chance)) if self.form.stated else chance > 0.5
+        rows = {
+            "row": np.nan if lines is None else lines,
+            "probability": np.nan if self.form.stated else chance,
+        }
+        table = self.table.assign(**rows)[["row", "sensor", "time", "value", "residual", "probability"]]
+        return table[far].sort_values("row", kind="stable", ignore_index=True)
+
+    @cached_property
+    def _ordinary(self) -> Array:
+        return (self.fit.outlier <= 0.5) & ~self.form.observations.censored
+
+    @cached_property
+    def sensors(self) -> pd.DataFrame:
+        """Leaving a sensor out needs no refit: its error is (I − H)⁻¹ r, where H is its block of the hat
+        matrix."""
+        rows, residuals = [], self.table["residual"].to_numpy()
+        for name, own in groups(self.form.observations.sensor).items():
+            block, white, plain = (
+                self.fit.linear.reach[own],
+                self._white[own],
+                residuals[own][self._ordinary[own]],
+            )
+            if len(own) <= block.shape[1]:
+                leverage, vectors = np.linalg.eigh(block @ block.T)
+                shares = leverage * (vectors.T @ white) ** 2
+            else:
+                leverage, vectors = np.linalg.eigh(block.T @ block)
+                shares = (vectors.T @ (block.T @ white)) ** 2
+            left_out = np.sqrt((white @ white + np.sum(shares / np.maximum(1 - leverage, 1e-9))) / len(own))
+            correlation = plain[1:] @ plain[:-1] / (plain @ plain or 1) if len(plain) > 2 else np.nan
+            rows.append((name, len(own), _rms(plain), correlation, left_out))
+        return pd.DataFrame(rows, columns=["sensor", "readings", "rms", "correlation", "left_out"])
+
+    def residuals(self) -> None:
+        table, sensors = self.table[self._ordinary], self.sensors
+        if len(table):
+            self._wrong_initial_state()
+            size = _rms(table["residual"])
+            text = (
+                f"The residuals are {size:,.2f} times the noise, and neighbouring ones have a correlation of "
+                f"{np.average(sensors['correlation'].fillna(0), weights=sensors['readings']):.2f}."
+            )
+            if size**2 <= 1 + 5 * np.sqrt(2 / len(table)):
+                self.notes.append(text)
+            elif self.form.errors:
+                self.warnings.append(
+                    f"The model does not explain the readings. {text} {self._worst_misfit(table)} This is "
+                    "treated as a discrepancy, which widens the intervals."
+                )
+            else:
+                self.warnings.append(
+                    f"{text} The stated noise is too small, or the model is wrong, so the intervals are too "
+                    "narrow. Set inference.discrepancy = true."
+                )
+        if len(self.outliers):
+            listed = [
+                ("" if np.isnan(row) else f"row {row:.0f}, ") + f"'{sensor}' at {self.when(time)}"
+                for row, sensor, time in self.outliers[["row", "sensor", "time"]].to_numpy()[:MOST_ROWS]
+            ]
+            effect = "Remove any that are faulty" if self.form.stated else "They count for next to nothing"
+            self.warnings.append(
+                f"{len(self.outliers)} of the readings stand out from the rest as outliers: {'; '.join(listed)}"
+                f"{', and more in summary.json' * (len(self.outliers) > MOST_ROWS)}. {effect}."
+            )
+        poor = sensors[
+            sensors["left_out"] ** 2 > np.maximum(POOR_PREDICTION**2, 1 + 12 / sensors["readings"])
+        ]
+        if len(sensors) > 1 and len(poor):
+            names = ", ".join(f"'{name}'" for name in poor.nlargest(MOST_LISTED, "left_out")["sensor"])
+            self.warnings.append(
+                f"The other sensors do not predict {names}: left out, the error is up to "
+                f"{poor['left_out'].max():.2g} times what is expected. Check position and calibration, or set "
+                "readings.offsets = true."
+            )
+
+    def _worst_misfit(self, table: pd.DataFrame) -> str:
+        name = (table["residual"] ** 2).groupby(table["sensor"]).sum().idxmax()
+        own = table[table["sensor"] == name]
+        squares = np.cumsum(own["residual"].to_numpy() ** 2)
+        middle = own["time"].to_numpy()[np.searchsorted(squares / squares[-1], [0.1, 0.9])]
+        return f"The misfit is largest at '{name}', from {self.when(*middle)}."
+
+    def _wrong_initial_state(self) -> None:
+        """For a state declared known: whether a background that it rules out shows in the readings."""
+        case, linear, fit = self.site.case, self.fit.linear, self.fit
+        if case.initial.known is None or estimates_background(case) or not self.form.maps.background.any():
+            return
+        if self.form.errors:  # the sensors' offsets have taken it up
+            level = float(np.median(fit.baseline))
+            plain = np.mean(fit.baseline * np.sign(level) > 3 * fit.sd) > 0.9
+        else:
+            column = linear.whiten(self.form.maps.background)
+            precision = max(column @ column - np.sum((column @ linear.reach) ** 2), 1e-9 * column @ column)
+            level = column @ self._white / precision
+            plain = level**2 * precision > 30
+        if plain:
+            self.warnings.append(
+                "The initial state is probably not what initial.known says: the readings fit far better with a "
+                f"background of about {level:.3g}. Remove initial.known to have it estimated."
+            )
+
+    def model_error(self, ideal: Array | None) -> None:
+        """`ideal` is the source map of the operator that a stencil approximates."""
+        case, maps, fit, count = self.site.case, self.form.maps, self.fit, len(self.fit.sd)
+        histories = self.posterior.histories.mean((0, 1))
+        for key, (word, factor) in NOTABLE.items():
+            if key in fit.estimates:
+                _, _, low, high = (value[0] for value in summary(fit.estimates[key]).values())
+                if low > factor or high < 1 / factor:
+                    self.warnings.append(
+                        f"The readings show {low:.3g} to {high:.3g} times the stated {word}. The results allow for that."
+                    )
+        if STORAGE in fit.estimates and np.mean(np.asarray(fit.estimates[STORAGE]) > 0) > 0.99:
+            self.notes.append("The curves have the tails of a storage zone. The results allow for that.")
+        if fit.mesh_error is not None:
+            ratio = self.figures["discretisation_error"] = _rms(
+                fit.mesh_error[:count] @ np.r_[histories, 1] / fit.sd
+            )
+            text = f"The mesh's discretisation error is about {ratio:.2g} times the noise."
+            if ratio > 1:
+                self.warnings.append(f"{text} Refine the mesh, or set domain.degree = 2.")
+            else:
+                self.notes.append(text)
+        elif (
+            self.site.maps is None
+            and case.sensors.operator == "point"
+            and not case.model_error
+            and len(histories)
+        ):
+            self.notes.append(
+                "The discretisation error was not estimated, since that would cost more than the run. Repeat it "
+                "on a finer mesh to check."
+            )
+        if (
+            len(histories)
+            and self.form.is_gaussian
+            and fit.linear.error.factor.size
+            and not estimates_background(case)
+        ):
+            self.notes += verdict(fit.linear.problem).sentences
+        if (stencil := self.site.stencil) and ideal is not None:
+            # Noise falls as 1/spacing² and truncation error grows as spacing², so they balance where they meet.
+            noise, leak = float(np.median(fit.sd)), _rms(fit.linear.error.sd)
+            truncation = np.hypot(_rms((maps.source_map - ideal) @ histories), leak)
+            best = stencil.spacing * np.clip(noise / (truncation or noise), 1e-4, 1e4) ** 0.25
+            self.notes.append(
+                f"At a spacing of {stencil.spacing:.3g} and a lag of {stencil.lag:.3g}, the stencil's noise is "
+                f"{noise:.2g} and its truncation error {truncation:.2g}; both are in the intervals. At this noise "
+                f"level they balance at a spacing of about {best:.2g}."
+            )
+
+    def projection(self, projection: Projection) -> pd.DataFrame:
+        """Returns what each number of directions would cost."""
+        self.figures |= {
+            "directions_removed": projection.directions,
+            "bias_left": projection.bias_left,
+            "information_lost": projection.information_lost,
+        }
+        self.notes.append(
+            f"The projection removes {projection.directions} directions and {projection.information_lost:.0%} of "
+            f"the information. The bias left is {projection.bias_left:.2g} of the posterior sd."
         )
-    poor = sensors[
-        sensors["left_out"] ** 2 > np.maximum(POOR_PREDICTION**2, 1 + 12 / sensors["readings"])
-    ].sort_values("left_out", ascending=False)
-    if len(sensors) > 1 and len(poor):
-        names = ", ".join(f"'{name}'" for name in poor["sensor"][:MOST_LISTED])
-        warnings.append(
-            f"The other sensors do not predict {names}: left out, the error is up to "
-            f"{poor['left_out'].iloc[0]:.2g} times what is expected. Check position and "
-            "calibration, or set readings.offsets = true."
-        )
-    return warnings, notes
+        if not projection.useful:
+            self.warnings.append(
+                "Nothing useful is left after the projection: the model error can mimic all that the sources do. "
+                "Use the marginal method, or other sensors."
+            )
+        table = pd.DataFrame(projection.trade_off)
+        return table.assign(chosen=table["directions"] == projection.directions)
 
 
-def _worst_misfit(table: pd.DataFrame, clock: Clock) -> str:
-    """Where the residuals are largest, and in which parts of that sensor's curve they are too large."""
-    name = (table["residual"] ** 2).groupby(table["sensor"]).sum().idxmax()
-    own = table[table["sensor"] == name]
-    times, squares, excess = (
-        own["time"].to_numpy(),
-        own["residual"].to_numpy() ** 2,
-        (own["value"] - own["value"].min()).to_numpy(),
-    )
-    middle = np.searchsorted(np.cumsum(squares) / squares.sum(), [0.1, 0.9]).clip(max=len(own) - 1)
-    text = f"The misfit is largest at '{name}', from {when(clock, *times[middle])}"
-    top, order = int(excess.argmax()), np.arange(len(own))
-    if len(own) < 12 or max(excess[0], excess[-1]) > excess[top] / 2:
-        return text + "."
-    active, high = excess > 0.01 * excess[top], excess >= excess[top] / 2
-    parts = {"rise": active & ~high & (order < top), "peak": high, "tail": active & ~high & (order > top)}
-    missed = [
-        part
-        for part, rows in parts.items()
-        if rows.any() and squares[rows].mean() > 1 + 3 * np.sqrt(2 / rows.sum())
-    ]
-    return text + (
-        f"; its curve's {' and '.join(missed)} {'is' if len(missed) == 1 else 'are'} not explained."
-        if missed
-        else "."
-    )
-
-
-def wrong_initial_state(plain: Fit, background: Term) -> list[str]:
-    """For a state declared known: whether a background that it rules out would explain the readings far
-    better."""
-    other = Fit.of(replace(plain.hierarchy, nuisance=(*plain.hierarchy.nuisance, background)))
-    if other.height < plain.height + DECISIVE_BACKGROUND:
-        return []
-    return [
-        "The initial state is probably not what initial.known says: the readings fit far better "
-        f"with a background of about {other.posterior.mean[-1]:.3g}. "
-        "Until that is mended the histories are not to be trusted. Remove initial.known to have it estimated."
-    ]
-
-
-def unconstrained_periods(fit: Fit, term: Term) -> list[tuple[float, float]]:
-    """Where the readings barely feel the history, or leave its uncertainty near the prior's."""
-    hierarchy, nodes = fit.hierarchy, np.array(term.nodes)
-    columns = hierarchy.matrix(fit.scores)[: len(hierarchy.readings.value), term.columns]
-    sensitivity = np.linalg.norm(hierarchy.noise(fit.scores).whiten(columns), axis=0) / trapezoid_weights(
-        nodes
-    )
-    # Short wiggles are never resolved, so the test is on means over a twentieth of the run.
-    window = np.abs(nodes[:, None] - nodes) <= np.ptp(nodes) / 40
-    prior = hierarchy.problem(fit.scores).prior.factor[hierarchy.slice_of(term)]
-    before, after = (
-        np.linalg.norm(window @ factor, axis=1)
-        for factor in (prior, fit.posterior.factor[hierarchy.slice_of(term)])
-    )
-    felt = window @ sensitivity / window.sum(1)
-    edges = np.flatnonzero(
-        np.diff(np.r_[False, (after > UNCONSTRAINED_SHARE * before) | (felt < FAINT * felt.max()), False])
-    )
-    return [
-        (float(nodes[start]), float(nodes[stop - 1]))
-        for start, stop in edges.reshape(-1, 2)
-        if stop - start > 1
-    ]
-
-
-def discretisation_findings(error: Array | None, sd: Array) -> tuple[list[str], list[str], float | None]:
-    """`error` is the change of the fitted readings under elements of one degree more."""
-    if error is None:
-        return (
-            [],
-            [
-                "The discretisation error was not estimated, since that would cost more than the "
-                "run. Repeat it on a finer mesh to check."
-            ],
-            None,
-        )
-    ratio = float(np.sqrt(np.mean((error / sd) ** 2)))
-    text = f"The mesh's discretisation error is about {ratio:.2g} times the noise."
-    return (
-        ([f"{text} Refine the mesh, or set domain.degree = 2."], [], ratio)
-        if ratio > 1
-        else ([], [text], ratio)
-    )
-
-
-def negative_swings(history: pd.DataFrame, name: str, clock: Clock) -> list[str]:
-    """A history that is mostly a release, yet surely negative for a while, is probably absorbing model
-    error."""
-    negative = history[history["upper"] < 0]
-    if negative.empty or history["mean"].sum() <= 0 or negative["mean"].min() > -0.2 * history["mean"].max():
-        return []
-    return [
-        f"The history of '{name}' swings below zero near "
-        f"{when(clock, negative['time'][negative['mean'].idxmin()])}. If it cannot be "
-        "negative, the model is wrong there and so is the history's shape: set nonnegative = true."
-    ]
+def _stretches(nodes: Array, chosen: Array) -> list[tuple[float, float]]:
+    edges = np.flatnonzero(np.diff(np.r_[False, chosen, False])).reshape(-1, 2)
+    return [(float(nodes[start]), float(nodes[stop - 1])) for start, stop in edges if stop - start > 1]

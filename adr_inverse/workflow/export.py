@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from ..case import Case
+from ..inference.errors import stated_in_full, transport_errors
 from ..maps import Maps
 from .job import checked_site, job
 from .model import Model
-from .observations import stencil_weights
 from .output import Folder, Output
 
 
@@ -26,7 +26,9 @@ def export(case: Case | str | os.PathLike[str], out: Folder = None, *, comm: Any
                 "points": space.gather(space.points[: space.size].T).T,
             }
         maps = replace(model.maps(), **whole)
+        if errors := transport_errors(model.case, stated_in_full(model.case, maps)):
+            maps = model.with_variants(maps, errors)
         if site.stencil:
-            maps = maps.combined(*stencil_weights(model))
+            maps = replace(maps.combined(*model.stencil_weights()), typical=0.0)
         output.write(lambda folder: maps.save(folder / "maps.npz"))
         return maps

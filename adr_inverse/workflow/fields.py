@@ -10,9 +10,11 @@ from ..arrays import Array, Factored
 from ..bayes import Gaussian
 from ..bayes.gaussian import compress
 from ..case.inputs import AXES
+from ..inference.posterior import Posterior
 from ..maps import unpack
 from ..progress import stage
 from ..results import Fields, Results, Scene
+from ..site import Site
 from .model import Model
 
 MOST_MARKERS = 200
@@ -77,7 +79,25 @@ def plume_fields(model: Model, histories: Gaussian) -> Fields:
     return Fields(model.snapshots if changing else model.snapshots[:1], changing, model.flow_fields)
 
 
-def with_initial_state(results: Results, model: Model, belief: Gaussian, scale: float) -> Results:
+def with_site(results: Results, site: Site, model: Model, posterior: Posterior, with_fields: bool) -> Results:
+    """The `results` with what only the PDE can add, at the draw of the numbers that is nearest their median."""
+    if site.case.uncertain():
+        draws = np.concatenate(list(posterior.numbers))
+        model = model.varied(site.case.at(draws[np.abs(draws - np.median(draws, axis=0)).sum(1).argmin()]))
+    if posterior.fit and posterior.fit.start:
+        results = _with_initial_state(results, model, posterior.fit.start, posterior.fit.field_sd)
+    outside = [
+        f"Only {share:.0%} of the footprint of '{name}' lies in the domain, so only that share of "
+        "its total was released into it."
+        for name, share in zip(site.unknown_sources, model.sources(with_fields)["inside"], strict=True)
+        if share < 0.98
+    ]
+    scene = model.team.share(scene_of(model))
+    fields = model.team.first(lambda: plume_fields(model, posterior.moments())) if with_fields else None
+    return replace(results, scene=scene, fields=fields, warnings=results.warnings + outside)
+
+
+def _with_initial_state(results: Results, model: Model, belief: Gaussian, scale: float) -> Results:
     """`belief` is the posterior of the state's level, followed by its fluctuation's coefficients."""
     from ..assembly.initial_state import posterior_field
 

@@ -36,9 +36,9 @@ def checked_site(
     return site
 
 
-def dense_work(team: Team, maps: Maps) -> Any:
-    """Let large dense algebra use the cores that a serial job leaves idle."""
+def dense_work(team: Team, maps: Maps, exact: bool) -> Any:
+    """Let the large dense algebra of an `exact` posterior use the cores that a serial job leaves idle."""
     columns = maps.source_map.shape[1] + (0 if maps.error_factor is None else maps.error_factor.shape[1])
-    if THREADS_CHOSEN_BY_USER or team.size > 1 or len(maps.time) * columns**2 < WORTH_THREADS:
+    if THREADS_CHOSEN_BY_USER or team.size > 1 or not exact or len(maps.time) * columns**2 < WORTH_THREADS:
         return contextlib.nullcontext()
     return threadpool_limits(min(len(os.sched_getaffinity(0)), 8))

@@ -1,6 +1,6 @@
 """A site's maps, stage by stage."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,8 @@ import numpy as np
 from .. import cache
 from ..arrays import Array, Factored, apply_factored
 from ..case import Case
-from ..maps import Maps, pack, unpack
+from ..inference.errors import DISPERSION, SPEED
+from ..maps import VARIANTS, Maps, pack, unpack
 from ..parallel import Team
 from ..progress import stage
 from ..site import Site, sizes
@@ -142,24 +143,27 @@ class Model:
     def _known_states(self, problem: "Discretisation") -> Array:
         return problem.state("known")[None][: int(any(self.team.everyone(problem.state("known").any())))]
 
+    def _responses(self, problem: "Discretisation", with_fields: bool) -> tuple[Array, list[Factored]]:
+        drives, states = problem.inputs[1], self._known_states(problem)
+        adjoint_pays = self.case.initial.known is None or len(self.site.rows) < self.columns
+        if self.case.flow.changes and adjoint_pays and not with_fields:
+            readings, blocks = problem.backward  # fewer sweeps, or needed in any case
+            return np.hstack([readings, self._through(blocks, states)]), []
+        response = problem.forward(drives, states, self.snapshots[: SNAPSHOTS * with_fields])
+        return response.readings, problem.at_vertices(response.fields)
+
     def sources(self, with_fields: bool) -> Arrays:
         """`readings` of each history node, then of each known input; with the fields that go with them."""
 
         def compute() -> Arrays:
             from ..assembly import pde_operator
 
-            problem = self.problem
-            drives, states, fields = problem.inputs[1], self._known_states(problem), []
-            adjoint_pays = self.case.initial.known is None or len(self.site.rows) < self.columns
-            if self.case.flow.changes and adjoint_pays and not with_fields:
-                readings, blocks = problem.backward  # fewer sweeps, or needed in any case
-                readings = np.hstack([readings, self._through(blocks, states)])
-            else:
-                response = problem.forward(drives, states, self.snapshots[: SNAPSHOTS * with_fields])
-                readings, fields = response.readings, problem.at_vertices(response.fields)
+            problem, (readings, fields) = self.problem, self._responses(self.problem, with_fields)
             if self._hides_state:
-                readings = np.pad(pde_operator.source_readings(problem), ((0, 0), (0, len(states))))
-            return {"readings": readings, "inside": problem.shares_inside(), **pack("fields", fields)}
+                own = pde_operator.source_readings(problem)
+                readings = np.pad(own, ((0, 0), (0, readings.shape[1] - own.shape[1])))
+            found = {"readings": readings, "inside": problem.shares_inside(), "typical": problem.well_mixed()}
+            return found | pack("fields", fields)
 
         with_fields = with_fields or (self.case.solver.cache and not self.case.flow.changes)  # they come free
         return _once(
@@ -203,14 +207,16 @@ class Model:
         self.problem.release_factors()
         return SeenField(self.problem.prior, blocks, len(self.site.rows)), level
 
+    def level(self) -> Array:
+        """The readings of an initial state of one."""
+        return self.problem.forward([], np.ones((1, self.problem.space.size)), np.zeros(0)).readings[:, 0]
+
     def _error(self) -> Arrays:
         def compute() -> Arrays:
             from ..assembly.initial_state import fluctuation_by_modes
 
             if len(self.site.sites) > MOST_ADJOINT_SITES and not self.case.initial.infer:
-                uniform = self.problem.forward([], np.ones((1, self.problem.space.size)), np.zeros(0))
-                level = uniform.readings[:, 0]
-                return {"level": level, "error_factor": fluctuation_by_modes(self.problem)}
+                return {"level": self.level(), "error_factor": fluctuation_by_modes(self.problem)}
             seen, level = self.seen_field
             if not self.case.initial.infer:
                 del self.seen_field  # it may fill half of the memory
@@ -223,7 +229,8 @@ class Model:
 
     def maps(self, with_fields: bool = False, with_error: bool = True) -> Maps:
         site, pde = self.site, self._hides_state
-        readings = self.sources(with_fields)["readings"]
+        found = self.sources(with_fields)
+        readings = found["readings"]
         error: dict[str, Any] = {}
         if with_error and self.case.initial.known is None and not pde:
             error = {**_once(self._own, "error", self._error), "error_shape": error_shape(self.case)}
@@ -236,6 +243,8 @@ class Model:
             offset=readings[:, self.columns :].sum(1),
             window=site.rows.window,
             background=float(not pde),
+            interior=[float(not self.case.sources[name].boundary) for name in site.unknown_sources],
+            typical=found["typical"] * (not pde),
             **error,
         )
 
@@ -256,22 +265,47 @@ class Model:
         depends_on = (self.stages.transport, self.stages.state("truth"), self.stages.state("known"), times)
         return self.stages.result("Carrying the true initial state forward", depends_on, compute)
 
-    def finer_readings(self) -> Array | None:
-        """The sources' readings with elements of one degree more, if that is cheap."""
-        assert self.case.domain is not None
-        mesh = self.site.mesh
-        size = sizes.unknowns(len(mesh.points), mesh.dimension, self.case.domain.degree + 1)
-        affordable = size * max(len(self.case.sources) / FEW_SOURCES, 1) <= LARGEST_CHECK[mesh.dimension]
-        if not (affordable and self.columns) or self.case.flow.changes or self._hides_state:
-            return None
+    def with_variants(self, maps: Maps, errors: Sequence[str]) -> Maps:
+        """Its own `maps` with the variants that the transport's `errors` need, and the finer one if cheap."""
+        case, mesh = self.case, self.site.mesh
+        assert case.domain and case.time
+        if case.sensors.operator != "point":
+            return maps
+        size = sizes.unknowns(len(mesh.points), mesh.dimension, case.domain.degree + 1)
+        cheap = size * max(len(case.sources) / FEW_SOURCES, 1) <= LARGEST_CHECK[mesh.dimension]
+        # In a steady flow the unknown sources' responses are stretched in time instead.
+        speed = SPEED in errors and (case.flow.changes or case.time.scheme == "galerkin" or maps.offset.any())
+        names = ["slower", "faster"] * bool(speed) + ["narrower", "wider"] * (DISPERSION in errors)
+        names += ["finer"] * bool(cheap and self.columns and not case.flow.changes and not case.model_error)
+        return replace(maps, variants={name: self.variant(name) for name in names})
+
+    def variant(self, name: str) -> Array:
+        """[source_map, offset] for one of the `VARIANTS`."""
 
         def compute() -> Arrays:
-            case = self.case.replace({"solver.tolerance": max(self.case.solver.tolerance, CHECK_TOLERANCE)})
-            finer = self.varied(case)._discretise(1)
+            case, (speed, dispersion) = self.case, VARIANTS[name]
+            factors = dict.fromkeys(("longitudinal_dispersivity", "transverse_dispersivity"), dispersion)
+            factors |= {"diffusivity": speed * dispersion, "decay": speed}
+            changes = {
+                f"transport.{key}": factor * getattr(case.transport, key) for key, factor in factors.items()
+            }
+            changes["flow.scale"] = speed * case.flow.scale  # type: ignore[operator]
+            other = self.varied(
+                case.replace(changes | {"solver.tolerance": max(case.solver.tolerance, CHECK_TOLERANCE)})
+            )
+            readings = other._responses(other._discretise(int(name == "finer")), False)[0]
             return {
-                "readings": finer.forward(finer.inputs[1], self._known_states(finer), np.zeros(0)).readings
+                "variant": np.column_stack([readings[:, : self.columns], readings[:, self.columns :].sum(1)])
             }
 
-        return self.stages.result("Estimating the discretisation error", self.stages.sources, compute)[
-            "readings"
+        return self.stages.result(f"Solving a {name} variant of the model", self.stages.sources, compute)[
+            "variant"
         ]
+
+    def stencil_weights(self) -> tuple[Any, Array]:
+        """The matrix that turns a cluster's readings into the operator's, and the row of each one's centre."""
+        site = self.site
+        assert site.stencil is not None and site.case.transport is not None
+        centres = site.stencil.members[:, 0]
+        velocity = self.velocity_at_sites[site.rows.site[centres]]
+        return site.stencil.weights(velocity, site.case.transport, len(site.rows)), centres

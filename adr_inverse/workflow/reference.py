@@ -5,19 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..bayes import Gaussian
-from ..case import Case
+from ..arrays import Array, leading_directions
 from ..case.sections import ModelError
 from ..maps import Maps
 from ..parallel import Team
 from ..progress import stage
 from ..site import Site, prepare
-from .formulation import leading_error
 from .model import Model
-from .uncertain import case_at, sources_inside
 
-HISTORIES_PER_SAMPLE = 8
 _TABLES = ("domain", "flow", "transport", "boundaries", "sources")
 
 
@@ -54,23 +49,21 @@ class LearnedError:
     def correct(self, maps: Maps) -> Maps:
         """The maps with the error's mean, which depends linearly on the histories."""
         mean = self.differences.mean(0)
-        return replace(maps, source_map=maps.source_map + mean[:, :-1], offset=maps.offset + mean[:, -1])
-
-    def factor(self, histories: Gaussian, rng: np.random.Generator) -> Array:
-        """A factor of the covariance that is left about that mean."""
-        count = len(self.differences)
-        if count == 1:
-            return self.differences[0, :, :0]
-        spreads = self.differences - self.differences.mean(0)
-        draws = [
-            np.column_stack([histories.sample(rng, HISTORIES_PER_SAMPLE), np.ones(HISTORIES_PER_SAMPLE)])
-            for _ in spreads
-        ]
-        # The factor (1 + 1/count) allows for the error of the sample mean.
-        weight = np.sqrt((1 + 1 / count) / ((count - 1) * HISTORIES_PER_SAMPLE))
-        return leading_error(
-            weight * np.hstack([spread @ draw.T for spread, draw in zip(spreads, draws, strict=True)]), 1e-4
+        variants = {name: variant + mean for name, variant in maps.variants.items()}
+        return replace(
+            maps,
+            source_map=maps.source_map + mean[:, :-1],
+            offset=maps.offset + mean[:, -1],
+            variants=variants,
         )
+
+    def directions(self) -> Array:
+        """The principal components about that mean, the largest first, each for a standard normal score."""
+        count = len(self.differences)
+        spreads = (self.differences - self.differences.mean(0)).reshape(count, -1)
+        # The factor (1 + 1/count) allows for the error of the sample mean.
+        found = leading_directions(spreads.T, 1e-3).T @ spreads * np.sqrt((1 + 1 / count) / max(count - 1, 1))
+        return found.reshape(-1, *self.differences.shape[1:])
 
 
 def learn(site: Site, reference: Site, team: Team) -> LearnedError:
@@ -83,16 +76,13 @@ def learn(site: Site, reference: Site, team: Team) -> LearnedError:
         for each in (reference, site)
     ]
 
-    def cases(scores: Array) -> list[Case]:
-        return [
-            case_at(each.case, [scores[keys.index(key)] for key in each.case.uncertain()])
-            for each in (reference, site)
-        ]
+    def own(each: Site, scores: Array) -> Array:
+        return scores[[keys.index(key) for key in each.case.uncertain()]]
 
     def difference(scores: Array) -> Array:
         fine, coarse = (
-            model.varied(case).maps(with_error=False)
-            for model, case in zip(models, cases(scores), strict=True)
+            model.varied(each.case.at(own(each, scores))).maps(with_error=False)
+            for model, each in zip(models, (reference, site), strict=True)
         )
         return np.column_stack([fine.source_map - coarse.source_map, fine.offset - coarse.offset])
 
@@ -103,7 +93,7 @@ def learn(site: Site, reference: Site, team: Team) -> LearnedError:
         drawn = (
             scores
             for scores in rng.standard_normal((100 * wanted, len(keys)))
-            if all(map(sources_inside, (reference, site), cases(scores)))
+            if all(each.holds_sources(own(each, scores)) for each in (reference, site))
         )
         tasks = [scores for _, scores in zip(range(wanted), drawn, strict=False)]
         if len(tasks) < wanted:

@@ -15,8 +15,8 @@ from ..site import Site
 from .fields import combine, scene_of, source_fields
 from .job import checked_site, job
 from .model import Model
-from .observations import observe, stencil_weights
 from .output import Folder, Output
+from .setting import observe
 
 
 def simulate(case: Case | str | os.PathLike[str], out: Folder = None, *, comm: Any = None) -> Simulation:
@@ -38,16 +38,17 @@ def simulate(case: Case | str | os.PathLike[str], out: Folder = None, *, comm: A
 def simulate_site(site: Site, team: Team) -> Simulation:
     # As known inputs, the true histories take one column each and not one per time node.
     known = {f"sources.{name}.known": site.tables[f"sources.{name}.truth"] for name in site.unknown_sources}
-    site = replace(site, case=site.case.true().replace(known), tables=site.tables | known)
+    unsaid = {f"sources.{name}.{key}": None for name in site.unknown_sources for key in ("constant", "on")}
+    site = replace(site, case=site.case.true().replace(known | unsaid), tables=site.tables | known)
     model, vertices = Model(site, team), len(site.mesh.points)
     maps, state = model.maps(with_fields=True, with_error=False), model.true_error(model.snapshots)
-    values = observe(site, maps, state["readings"]).values
+    values = observe(site, maps, state["readings"]).value
     readings, stencil = pd.DataFrame({"sensor": maps.sensor, "time": maps.time, "value": values}), None
     if site.rows.window.any():
         readings["window"] = maps.window if np.any(site.rows.window != site.case.sensors.window) else np.nan
         readings = readings.dropna(axis="columns")
     if site.stencil:
-        weights, centres = stencil_weights(model)
+        weights, centres = model.stencil_weights()
         stencil = readings.iloc[centres].assign(value=weights @ values).reset_index(drop=True)
     scene = team.share(scene_of(model))
 

@@ -4,82 +4,101 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.ndimage import gaussian_filter
+from scipy.special import ndtr
 
-from ..arrays import Array, trapezoid_weights
-from ..bayes.convergence import effective_size, r_hat
-from ..bayes.hierarchy import Hierarchy
-from ..bayes.mixture import TAILS, Marginals, Mixture
-from ..bayes.sampling import CONVERGED_R_HAT
-from ..bayes.surrogate import ALLOWED_ERROR
+from ..arrays import Array
+from ..bayes import Gaussian
 from ..case.inputs import AXES
+from ..inference.formulation import Formulation
+from ..inference.posterior import Fit, Law, Posterior
 from ..site import Site
-from .inference import Answer, Exploration
 
 STATISTICS = ["mean", "sd", "lower", "upper"]
-FEWEST_EFFECTIVE = 100
-HISTOGRAM_BINS = 14
+RELEASING = 0.05  # of a history's peak: above it, the source counts as on
+BINS = {1: 120, 2: 60, 3: 24}
 
 
-def totals_matrix(nodes: Array, sources: int) -> Array:
-    return np.kron(np.eye(sources), trapezoid_weights(nodes))
+def summary(law: Law) -> dict[str, Array]:
+    """The `STATISTICS` of each quantity."""
+    if isinstance(law, Gaussian):
+        return dict(zip(STATISTICS, (law.mean, law.sd, *law.band()), strict=True))
+    draws = law.reshape(np.prod(law.shape[:-1]), law.shape[-1])
+    found = draws.mean(0), draws.std(0), *np.quantile(draws, [0.025, 0.975], axis=0)
+    return dict(zip(STATISTICS, found, strict=True))
 
 
-def history_tables(site: Site, answers: dict[str, Answer]) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
-    """The histories, their totals, and the methods compared."""
-    names, nodes = site.unknown_sources, site.clock.nodes
-    integrate, unknown = totals_matrix(nodes, len(names)), np.full(len(nodes), np.nan)
-    truth = np.concatenate(
-        [np.zeros(0), *(site.tables.get(f"sources.{name}.truth", unknown) for name in names)]
+def keyed_table(laws: dict[str, Law], key: str = "key") -> pd.DataFrame:
+    rows = [[name, *(float(value[0]) for value in summary(law).values())] for name, law in laws.items()]
+    return pd.DataFrame(rows, columns=[key, *STATISTICS])
+
+
+def _above(law: Law, limits: Array) -> Array:
+    if isinstance(law, Gaussian):
+        return ndtr((law.mean - limits) / (law.sd + 1e-300))
+    return np.where(np.isnan(limits), np.nan, np.mean(law > limits, axis=(0, 1)))
+
+
+def history_tables(
+    site: Site, form: Formulation, method: str, posterior: Posterior
+) -> tuple[pd.DataFrame, ...]:
+    """One method's histories and totals. A source that no sensor sees has no numbers."""
+    names, nodes, weights = form.maps.sources, form.maps.nodes, posterior.periods.weights
+    truth = np.reshape(
+        [site.tables.get(f"sources.{name}.truth", nodes * np.nan) for name in names], weights.shape
     )
-    limits = np.array([getattr(site.case.sources.get(name), "limit", None) for name in names], dtype=float)
-    histories, totals, methods = [], [], []
-    for method, answer in answers.items():
-        free = Mixture(answer.mixture.parts)
-        summary = answer.mixture.leading(len(truth)).summary()
-        eased = np.array([_may_rest(site, name) for name in names], dtype=bool)
-        summary = _eased(summary, free.leading(len(truth)), np.repeat(eased, len(nodes)))
-        labels = {
-            "method": method,
-            "source": np.repeat(names, len(nodes)),
-            "time": np.tile(nodes, len(names)),
-        }
-        histories.append(
-            pd.DataFrame(labels | summary | ({"truth": truth} if np.isfinite(truth).any() else {}))
-        )
-        total = answer.mixture.marginals(lambda _: (integrate, 0.0))
-        interval = _eased(total.summary(), free.marginals(lambda _: (integrate, 0.0)), eased)
-        extras = {
-            "truth": truth.reshape(len(names), len(nodes)) @ trapezoid_weights(nodes),
-            "limit": limits,
-            "exceedance": np.where(np.isnan(limits), np.nan, 1 - total.below(limits)),
-        }
-        totals.append(pd.DataFrame({"method": method, "source": names} | interval | extras))
-        evidence = np.nan if method == "projected" else answer.exploration.draws.log_evidence
-        methods.append({"method": method, "log_evidence": evidence, **accuracy(histories[-1])})
-    return (
-        pd.concat(histories, ignore_index=True),
-        pd.concat(totals, ignore_index=True),
-        pd.DataFrame(methods),
-    )
+    limits = np.array([source.limit for source in form.sources], dtype=float)
+    seen = np.where(form.seen, 1.0, np.nan)
+    found = summary(posterior.exact or posterior.histories)
+    histories = {"method": method, "source": np.repeat(names, len(nodes)), "time": np.tile(nodes, len(names))}
+    histories |= {key: values * np.repeat(seen, len(nodes)) for key, values in found.items()}
+    histories |= {"truth": truth.ravel()} if np.isfinite(truth).any() else {}
+    law = posterior.exact.predict(posterior.periods.matrix) if posterior.exact else posterior.totals
+    totals: dict[str, Any] = {key: values * seen for key, values in summary(law).items()}
+    totals |= {
+        "truth": (truth * weights).sum(1) * seen,
+        "limit": limits,
+        "exceedance": _above(law, limits) * seen,
+        "probability": _above(law, np.zeros(len(names))) * seen,
+        "period": [tuple(nodes[own > 0][[0, -1]].tolist()) if own.any() else None for own in weights],
+        "budget": _budgets(posterior, form) if posterior.fit else None,
+    }
+    return pd.DataFrame(histories), pd.DataFrame({"method": method, "source": list(names)} | totals)
 
 
-def _may_rest(site: Site, name: str) -> bool:
-    source = site.case.sources.get(name)
-    return source is not None and source.nonnegative and source.prior.sd is None
+def _budgets(posterior: Posterior, form: Formulation) -> list[dict[str, float] | None]:
+    assert posterior.fit is not None
+    causes = {name: np.maximum(values, 0) for name, values in posterior.fit.budgets.items()}
+    # For a total T times an independent factor f: Var(f T) = E[f²] Var(T) + Var(f) E[T]², here over E[f²].
+    square = np.exp(form.accuracy**2)
+    causes["accuracy"] = (1 - 1 / square) / square * posterior.totals.mean((0, 1)) ** 2
+    whole = sum(causes.values()) + 1e-300
+    return [
+        {name: float(values[at] / whole[at]) for name, values in causes.items()} if seen else None
+        for at, seen in enumerate(form.seen)
+    ]
 
 
-def _eased(summary: dict[str, Array], free: Marginals, where: Array) -> dict[str, Array]:
-    """Real releases are often exactly zero, and a restricted Gaussian never is, so its lower ends are too
-    high. Where the prior is not the user's own, they go down to the unrestricted ones, or to zero."""
-    if not where.any():
-        return summary
-    lower = np.clip(free.quantile(TAILS[0]), 0, summary["lower"])
-    return summary | {"lower": np.where(where, lower, summary["lower"])}
+def release_tables(form: Formulation, posterior: Posterior) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each source's mean rate while on; and when it started and stopped, in the draws with a release."""
+    nodes, rates, timing = form.maps.nodes, {}, []
+    draws = posterior.histories.reshape(np.prod(posterior.histories.shape[:2]), *form.on.shape)
+    for at, (name, source) in enumerate(zip(form.maps.sources, form.sources, strict=True)):
+        own, weights, allowed = draws[:, at], posterior.periods.weights[at], form.on[at]
+        rate = own / np.where(allowed > 0, allowed, 1) * (weights > 0)
+        on = rate > RELEASING * np.maximum(rate.max(1, keepdims=True), 0)
+        counted = on | bool(source.on or source.constant or (source.gaussian and not source.nonnegative))
+        found = (own * counted) @ weights / np.maximum(counted @ (weights * allowed), 1e-300)
+        rates[name] = found[:, None] * (1 if form.seen[at] else np.nan)
+        if len(on := on[on.any(1)]):
+            ends = {"start": nodes[on.argmax(1), None], "stop": nodes[::-1][on[:, ::-1].argmax(1), None]}
+            timing += [[name, *row] for row in keyed_table(ends).to_numpy()]
+    return keyed_table(rates, "source"), pd.DataFrame(timing, columns=["source", "event", *STATISTICS])
 
 
 def accuracy(history: pd.DataFrame) -> dict[str, float]:
     """The mean's relative error and the bands' coverage, where the truth is known."""
-    if "truth" not in history or not (known := history.dropna(subset="truth"))["truth"].any():
+    if "truth" not in history or not (known := history.dropna(subset=["truth", "mean"]))["truth"].any():
         return {"error": np.nan, "coverage": np.nan}
     error = np.linalg.norm(known["mean"] - known["truth"]) / np.linalg.norm(known["truth"])
     return {
@@ -88,150 +107,44 @@ def accuracy(history: pd.DataFrame) -> dict[str, float]:
     }
 
 
-def parameter_tables(
-    site: Site, exploration: Exploration, rng: np.random.Generator
-) -> tuple[dict[str, Array], pd.DataFrame]:
-    """The draws of each uncertain number, and their summary."""
-    draws, rows = {}, []
-    for at, (key, prior) in enumerate(site.case.uncertain().items()):
-        assert exploration.draws.chains is not None
-        chains = exploration.draws.chains[..., at]
-        # Hidden error widens the posterior, but never beyond the prior.
-        extra = (
-            0
-            if exploration.hidden is None
-            else min(exploration.hidden[at], np.sqrt(max(1 - chains.var(), 0)))
-        )
-        draws[key] = np.vectorize(prior.at)(chains + extra * rng.standard_normal(chains.shape))
-        mixing = {"r_hat": float(r_hat(chains)), "ess": float(effective_size(chains))}
-        rows.append({"key": key, **_row(Marginals(draws[key].reshape(-1, 1))), **mixing})
-    return draws, pd.DataFrame(rows, columns=["key", *STATISTICS, "r_hat", "ess"])
-
-
-def _row(marginals: Marginals) -> dict[str, float]:
-    return {name: float(values[0]) for name, values in marginals.summary().items()}
-
-
-def estimate_table(answer: Answer, rng: np.random.Generator) -> pd.DataFrame:
-    hierarchy = answer.exploration.fit.hierarchy
-    scores = answer.exploration.draws.resample(rng, 400)
-    found = {
-        unknown.key: Marginals(np.array([[hierarchy.value(unknown, row)] for row in scores]))
-        for unknown in hierarchy.unknowns
-    }
-    if ratio := found.pop("discrepancy.ratio", None):
-        noise = found["readings.noise_sd"].means if "readings.noise_sd" in found else 1.0
-        found["discrepancy.sd"] = Marginals(ratio.means * noise * hierarchy.readings.typical_sd)
-    keys = {"background": "readings.background", "level": "initial.prior.mean"}
-    for term in hierarchy.nuisance:
-        if term.name in keys and term.scale:
-            picker = np.eye(1, len(hierarchy.columns), hierarchy.slice_of(term).start)
-            found[keys[term.name]] = answer.mixture.marginals(lambda _, picker=picker: (picker, 0.0))  # type: ignore[misc]
-    return pd.DataFrame(
-        [{"key": key} | _row(marginals) for key, marginals in found.items()], columns=["key", *STATISTICS]
-    )
-
-
-def prediction_table(site: Site, answer: Answer) -> pd.DataFrame:
-    hierarchy: Hierarchy = answer.exploration.fit.hierarchy
+def prediction_table(site: Site, fit: Fit) -> pd.DataFrame:
     rows = site.rows.take(slice(-site.predicted, None))
-
-    def design(part: int) -> tuple[Array, Array]:
-        matrix = hierarchy.matrix(answer.scores[part])[-site.predicted :]
-        return matrix[:, hierarchy.columns], matrix[:, -1]
-
-    marginals = answer.mixture.marginals(design)
-    if hierarchy.discrepancy:  # what the model misses at the sensors, it misses elsewhere too
-        sds = [
-            hierarchy.value(hierarchy.discrepancy.ratio, row) * hierarchy.value(hierarchy.readings.scale, row)
-            for row in answer.scores
-        ]
-        extra = np.repeat(sds, len(marginals.means) // len(sds))[:, None] * hierarchy.readings.typical_sd
-        marginals = Marginals(
-            marginals.means,
-            np.hypot(extra, np.zeros_like(marginals.means) if marginals.sds is None else marginals.sds),
-        )
-    return pd.DataFrame({"sensor": site.sites.names[rows.site], "time": rows.time} | marginals.summary())
+    return pd.DataFrame({"sensor": site.sites.names[rows.site], "time": rows.time} | summary(fit.predictions))
 
 
-def convergence_findings(
-    answer: Answer, parameters: pd.DataFrame, integrate: Array
-) -> tuple[list[str], dict[str, Any]]:
-    """Warnings if any sampler fell short, and its figures."""
-    figures, reasons = dict(answer.exploration.diagnostics), []
-    for row in parameters.to_dict("records"):
-        if not (row["r_hat"] < CONVERGED_R_HAT and row["ess"] >= FEWEST_EFFECTIVE):
-            reasons.append(
-                f"{row['key']} has R-hat {row['r_hat']:.2f} and {row['ess']:.0f} effective samples"
-            )
-    if figures.get("reduced_model_error", 0) > 2.5 * ALLOWED_ERROR:
-        reasons.append(f"the reduced model's log-likelihood is off by {figures['reduced_model_error']:.2g}")
-    if answer.mixture.samples is not None:
-        chains = answer.mixture.samples[..., : integrate.shape[1]]
-        each = np.concatenate(
-            [chains[..., :: max(integrate.shape[1] // 60, 1)], chains @ integrate.T], axis=-1
-        )
-        # Each part has its own scales, so the chains are compared in units of their part.
-        watched = np.concatenate(
-            list((each - each.mean((1, 2), keepdims=True)) / (each.std((1, 2), keepdims=True) + 1e-300)),
-            axis=1,
-        )
-        figures |= {
-            "nonnegative_r_hat": float(np.nanmax(r_hat(watched))),
-            "nonnegative_ess": float(np.nanmin(effective_size(watched))),
-        }
-        if figures["nonnegative_r_hat"] > 1.1 or figures["nonnegative_ess"] < FEWEST_EFFECTIVE / 2:
-            reasons.append(
-                f"the non-negative history has R-hat {figures['nonnegative_r_hat']:.2f} and "
-                f"{figures['nonnegative_ess']:.0f} effective samples"
-            )
-    remedy = "Do not rely on it: raise inference.samples, or narrow the priors."
-    return [f"The run has not converged: {'; '.join(reasons)}. {remedy}"] * bool(reasons), figures
-
-
-def location_table(site: Site, exploration: Exploration, draws: dict[str, Array]) -> pd.DataFrame | None:
-    """The quadrature's own boxes if the position was mapped, and otherwise a histogram of the draws."""
-    tables, priors = [], site.case.uncertain()
+def location_table(site: Site, draws: dict[str, Array]) -> pd.DataFrame | None:
+    """A histogram of each uncertain position, smoothed as much as best predicts each chain from the others."""
+    tables = []
     for name, source in site.case.nominal().sources.items():
-        keys = [key for key in priors if key.startswith(f"sources.{name}.centre[")]
-        if not keys:
+        if not (keys := [key for key in draws if key.startswith(f"sources.{name}.centre[")]):
             continue
-        if (tiling := exploration.tiling) is not None:
-            probability = tiling.shares()
-            scores = (tiling.centres + sign * tiling.sizes / 2 for sign in (-1, 1))
-            lower, upper = (
-                np.column_stack([np.vectorize(priors[key].at)(s[:, at]) for at, key in enumerate(keys)])
-                for s in scores
+        points, bins = np.stack([draws[key] for key in keys], axis=-1), BINS[len(keys)]
+        low, size = points.min((0, 1)), np.ptp(points, axis=(0, 1)) + 1e-12
+        low, size = low - 0.15 * size, 1.3 * size / bins
+        cells = np.ravel_multi_index(
+            tuple(np.moveaxis((points - low) // size, -1, 0).astype(int)), [bins] * len(keys)
+        )
+        counts = np.array([np.bincount(own, minlength=bins ** len(keys)) for own in cells], dtype=float)
+        options = [
+            gaussian_filter(counts.reshape(-1, *[bins] * len(keys)), [0, *[width] * len(keys)]).reshape(
+                counts.shape
             )
-        else:
-            counts, edges = np.histogramdd(
-                np.column_stack([draws[key].ravel() for key in keys]), HISTOGRAM_BINS
-            )
-            probability = counts.ravel() / counts.sum()
-            lower, upper = (
-                np.stack(np.meshgrid(*(edge[part] for edge in edges), indexing="ij"), -1).reshape(
-                    -1, len(keys)
-                )
-                for part in (slice(-1), slice(1, None))
-            )
+            for width in bins * np.geomspace(0.004, 0.08, 8)
+        ]
+        smooth = max(options, key=lambda own: np.sum(counts * np.log(own.sum(0) - own + 1e-3))).sum(0)
+        kept = np.flatnonzero(smooth > 1e-4 * smooth.max())
+        probability, axes = smooth[kept] / smooth[kept].sum(), [int(key[-2]) for key in keys]
         centres, sizes = (
-            np.tile(np.array(source.centre), (len(lower), 1)),
-            np.zeros((len(lower), site.mesh.dimension)),
+            np.tile(np.array(source.centre), (len(kept), 1)),
+            np.zeros((len(kept), site.mesh.dimension)),
         )
-        axes = [int(key[-2]) for key in keys]
-        centres[:, axes], sizes[:, axes] = (lower + upper) / 2, upper - lower
-        order = np.argsort(-probability / np.prod(upper - lower, axis=1), kind="stable")
-        in_region = np.zeros(len(order), dtype=bool)
-        # A map averages few draws of the scales, so its region must also hold 95% of the chains' draws.
-        points = np.column_stack([draws[key].ravel() for key in keys])
-        drawn = np.array(
-            [((points >= a) & (points < b)).all(1).mean() for a, b in zip(lower, upper, strict=True)]
+        centres[:, axes] = low + size * (np.transpose(np.unravel_index(kept, [bins] * len(keys))) + 0.5)
+        sizes[:, axes] = size
+        order, in_region = np.argsort(-probability, kind="stable"), np.zeros(len(kept), dtype=bool)
+        in_region[order] = np.cumsum(probability[order]) - probability[order] < 0.95
+        columns = dict(zip(AXES, centres.T, strict=False)) | dict(
+            zip(("dx", "dy", "dz"), sizes.T, strict=False)
         )
-        for share in (probability[order], drawn[order] / drawn.sum()):
-            in_region[order] |= np.cumsum(share) - share < 0.95
-        columns = dict(zip(AXES, centres.T, strict=False)) | {
-            f"d{axis}": size for axis, size in zip(AXES, sizes.T, strict=False)
-        }
         tables.append(
             pd.DataFrame({"source": name, **columns, "probability": probability, "in_region": in_region})
         )

@@ -1,0 +1,144 @@
+"""The design as a function of the uncertain numbers: a spline through full solves, refined where chains go."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import ndtri
+
+from ..arrays import Array
+from ..maps import Maps
+from ..parallel import Team
+from ..progress import log
+from .chain import Chain
+from .conditional import Conditional
+from .model import Model
+from .responses import Coding, design_matrix
+from .sampler import CHAINS, Sample, advance
+from .start import deconvolve
+
+ALLOWED_ERROR = 0.2  # rms, in the log likelihood
+WORST_ERROR = 0.5  # beyond which a run has not converged
+PILOTS = 8
+MOST_ROUNDS = 8
+CLOSEST = 0.02  # between two solves, in prior sds; closer ones would make the spline ill-conditioned
+RIVAL = 15.0  # log density below the best pilot's, within which another may be a mode that matters
+
+
+@dataclass(frozen=True)
+class Physics:
+    """The site at scores of its `count` uncertain numbers.
+
+    `maps_at` gives the sources' maps, wherever the site `exists`; it is `cheap` if that takes no solve.
+    `complete_at` adds the initial state and the variants, and all ranks call it together.
+    """
+
+    count: int
+    exists: Callable[[Array], bool]
+    maps_at: Callable[[Array], Maps]
+    complete_at: Callable[[Array], Maps]
+    cheap: bool
+
+
+class Emulator:
+    """Starts from `points` spread over the prior, at which `maps` were solved."""
+
+    def __init__(self, physics: Physics, coding: Coding, team: Team, rng: np.random.Generator) -> None:
+        from scipy.stats import qmc
+
+        self.physics, self.coding, self.team, self.rng = physics, coding, team, rng
+        wanted = 4 + 8 * physics.count if not physics.cheap else 30 * physics.count
+        spread = 1.3 * ndtri(0.01 + 0.98 * qmc.Halton(physics.count, rng=rng).random(30 * wanted))
+        inside = filter(physics.exists, [np.zeros(physics.count), *spread])
+        self.points = [point for _, point in zip(range(wanted), inside, strict=False)]
+        self.maps = team.spread(physics.maps_at, self.points)
+        self._values = [self._encoded(maps) for maps in self.maps]
+        self._spline: Callable[[Array], Array] | None = None
+
+    def _encoded(self, maps: Maps) -> Array:
+        return self.coding.encode(design_matrix(maps))
+
+    def __call__(self, scores: Array) -> Array | None:
+        from scipy.interpolate import RBFInterpolator
+
+        if not self.physics.exists(scores):
+            return None
+        if self.physics.cheap:
+            return self._encoded(self.physics.maps_at(scores))
+        if self._spline is None:
+            self._spline = RBFInterpolator(self.points, np.eye(len(self.points)), kernel="quintic", degree=2)
+            self._table = np.array(self._values)
+        return self._spline(scores[None])[0] @ self._table
+
+    def refine(self, found: Sample) -> float:
+        """The rms error of the log likelihood at some of the draws. If too large, their solves are added."""
+        if self.physics.cheap:
+            return 0.0
+        count, model = self.physics.count, found.model
+        checks, errors = found.thinned(4 + 4 * count), []
+        points = [draw.state.transport[:count] for _, draw in checks]
+        solved = self.team.spread(lambda point: self._encoded(self.physics.maps_at(point)), points)
+        for (chain, draw), vector in zip(checks, solved, strict=True):
+            cheap = Conditional(model, draw.state, chain.reference)
+            design = model.responses.with_errors(vector, draw.state.transport)
+            errors.append(
+                Conditional(model, draw.state, chain.reference, None, design).log_evidence
+                - cheap.log_evidence
+            )
+        error = float(np.sqrt(np.mean(np.square(errors))))
+        log.info("  reduced model from %d solves: log-likelihood error %.2g", len(self.points), error)
+        if error <= ALLOWED_ERROR:
+            return error
+        known = len(self.points)
+        for point, vector in zip(points, solved, strict=True):
+            if self._is_new(point):
+                self.points.append(point)
+                self._values.append(vector)
+        for point in points[: len(points) - (len(self.points) - known)]:
+            # A posterior narrower than the spacing needs solves around it.
+            if self._is_new(
+                near := point + 3 * CLOSEST * self.rng.standard_normal(count)
+            ) and self.physics.exists(near):
+                self.points.append(near)
+        fresh = self.points[len(self._values) :]
+        self._values += self.team.spread(lambda point: self._encoded(self.physics.maps_at(point)), fresh)
+        self._spline = None
+        return error
+
+    def _is_new(self, point: Array) -> bool:
+        return bool(np.linalg.norm(self.points - point, axis=1).min() > CLOSEST)
+
+
+def find_modes(model: Model, emulator: Emulator, seed: Sequence[int], team: Team) -> Array:
+    """Scores of the numbers, the most probable first, where pilot chains end that start at the best points."""
+    count, points = emulator.physics.count, list(emulator.points)
+
+    def misfit(at: int) -> float:
+        transport = np.pad(points[at], (0, model.responses.dimension - count))
+        return deconvolve(model, transport, np.random.default_rng(seed))[0] + points[at] @ points[at] / 2
+
+    best = np.argsort(team.spread(misfit, range(len(points))), kind="stable")[:PILOTS]
+    chains = team.spread(
+        lambda at: Chain.start(model, points[at], np.random.default_rng([*seed, at])), best.tolist()
+    )
+    for number in range(MOST_ROUNDS):
+        found = advance(model, chains, 12, team, np.minimum([0.2 * number, 0.2 * number + 0.2], 0.55))
+        found = replace(found, draws=[own[6:] for own in found.draws])
+        densities = found.stacked(
+            lambda draw: draw.log_density - np.sum(draw.state.transport[:count] ** 2) / 2
+        ).mean(1)
+        order = np.argsort(-densities, kind="stable")
+        if number >= 2:
+            order = order[: max(CHAINS // 2, np.sum(densities > densities.max() - 2 * RIVAL))]
+        found = Sample(model, [found.chains[at] for at in order], [found.draws[at] for at in order])
+        chains = found.chains
+        if emulator.refine(found) <= ALLOWED_ERROR and number >= 2:
+            break
+    centres = found.stacked(lambda draw: draw.state.transport[:count]).mean(1)
+    centres = np.array(
+        [
+            centre if emulator.physics.exists(centre) else chain.state.transport[:count]
+            for centre, chain in zip(centres, chains, strict=True)
+        ]
+    )
+    return centres[densities[order] > densities.max() - RIVAL]

@@ -1,0 +1,44 @@
+"""What a case states, and so which errors its model allows for."""
+
+from ..case import Case
+from ..case.sections import Source
+from ..maps import Maps
+
+SPEED = "discrepancy.speed"
+DISPERSION = "discrepancy.dispersion"
+STORAGE = "discrepancy.storage.exchange"
+STAY = "discrepancy.storage.stay"
+MESH = "discrepancy.mesh"
+DILUTION = "discrepancy.dilution"
+_OWN_PRIORS = {
+    SPEED: ("flow.velocity", "flow.scale", "flow.inlets", "retardation"),
+    DISPERSION: ("diffusivity", "dispersivity"),
+}
+
+
+def estimates_background(case: Case) -> bool:
+    silent = case.initial.known is None and case.initial.prior.mean is None
+    return case.readings.background == "estimate" or (case.readings.background is None and silent)
+
+
+def stated_in_full(case: Case, maps: Maps, noise_stated: bool = False) -> bool:
+    """Whether the case gives the noise and every prior, and so is its author's own Gaussian model."""
+    state, own = case.initial.prior, [case.sources.get(name, Source()) for name in maps.sources]
+    noise_stated = bool(noise_stated or case.readings.noise_sd or case.readings.relative_noise)
+    has_state = case.initial.known is None and not (maps.level is None and maps.error_factor is None)
+    return bool(
+        noise_stated
+        and all(source.prior.sd and (source.prior.length or source.constant) for source in own)
+        and (not has_state or (state.mean is not None and (state.sd or state.gamma)))
+    )
+
+
+def transport_errors(case: Case, stated: bool) -> list[str]:
+    """The errors of the transport that are allowed for. A number with a prior of its own needs none."""
+    if not (case.inference.discrepancy or (case.inference.discrepancy is None and not stated)):
+        return []
+    if case.sensors.operator != "point":  # such readings do not follow the travel times
+        return [MESH]
+    keys = " ".join(key for key in case.uncertain() if not key.startswith("sources."))
+    errors = [SPEED, DISPERSION, STORAGE, STAY] + [MESH] * (not case.model_error)
+    return [error for error in errors if not any(word in keys for word in _OWN_PRIORS.get(error, ()))]

@@ -1,0 +1,229 @@
+"""From a case to its model: what is stated is fixed, and what is left out gets a prior.
+
+Priors are scaled by the size of the readings and of the maps, so that no unit matters.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..arrays import Array, leading_directions
+from ..case import Case
+from ..case.sections import Source
+from ..maps import Maps
+from . import events
+from .errors import estimates_background, stated_in_full, transport_errors
+from .kernels import Kernels
+from .model import Model
+from .noise import NoiseModel
+from .observations import Observations
+from .posterior import Periods
+from .responses import Coding, Responses, rounded
+from .sizes import ABSENT, Size
+from .terms import Baseline, Events, Matern, Term
+
+ACCURACY = 0.1  # the mass that arrives in measured tracer tests is commonly off by this much
+BROAD = 10.0  # times the largest reading: a prior that says nothing
+PRECISION = 1e-4  # of the readings' size: no map is more accurate
+FIELD_TOLERANCE = 3e-4  # of the strongest direction in which the sensors see the initial state
+UNSEEN = 1e-3  # of the concentration in a well-mixed domain
+MOST_LEARNED = 8  # directions of a reference model's error that the sampler carries
+WITHOUT_ERROR = ("approximate", "best")
+
+
+def _rms(values: Array) -> float:
+    return float(np.sqrt(np.mean(values**2))) if values.size else 0.0
+
+
+@dataclass(frozen=True)
+class Formulation:
+    """`on` holds, for each source, the share of each node's time in which it may be on.
+
+    `learned` are changes to [source_map, offset], each with a standard normal score. Where uncertain numbers
+    move the maps, `strengths` and `coded` stand for those of the `maps` themselves.
+    """
+
+    case: Case
+    maps: Maps
+    observations: Observations
+    on: Array
+    learned: Array
+    method: str = "marginal"
+    strengths: Array | None = None
+    coded: Coding | None = None
+
+    @property
+    def with_error(self) -> bool:
+        return self.method not in WITHOUT_ERROR
+
+    @cached_property
+    def _has_state(self) -> bool:
+        maps = self.maps
+        return self.case.initial.known is None and not (maps.level is None and maps.error_factor is None)
+
+    @cached_property
+    def stated(self) -> bool:
+        return stated_in_full(self.case, self.maps, self.observations.noise_stated)
+
+    @cached_property
+    def errors(self) -> list[str]:
+        return transport_errors(self.case, self.stated) if self.with_error else []
+
+    @property
+    def accuracy(self) -> float:
+        default = ACCURACY if self.case.readings.path is not None and not self.stated else 0.0
+        return default if self.case.readings.accuracy is None else self.case.readings.accuracy
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        return [self.case.sources.get(name, Source()) for name in self.maps.sources]
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether the posterior is exactly Gaussian."""
+        more = self.errors or self.case.readings.offsets or self.case.uncertain()
+        bounded = any(source.nonnegative for source in self.sources) or self.observations.censored.any()
+        return self.stated and not more and not bounded
+
+    @cached_property
+    def _stated_background(self) -> float:
+        stated = self.case.readings.background
+        return float(stated) if isinstance(stated, int | float) else 0.0
+
+    @cached_property
+    def _excess(self) -> Array:
+        """The readings over what the case says is there anyway, without single spikes."""
+        maps, count = self.maps, len(self.observations)
+        known = maps.offset + self._stated_background * maps.background
+        if self._has_state and maps.level is not None:
+            known = known + (self.case.initial.prior.mean or 0.0) * maps.level
+        return self.observations.despiked(self.observations.filled - known[:count])
+
+    @cached_property
+    def size(self) -> float:
+        """The range of the readings, or their largest if no background is estimated."""
+        excess, largest = self._excess, float(np.abs(self.observations.value).max())
+        found = np.ptp(excess) if estimates_background(self.case) else np.abs(excess).max()
+        # Where known inputs explain the readings, the size is theirs.
+        size = max(float(found), float(np.ptp(self.maps.offset[: len(excess)]))) or largest or 1.0
+        return float(f"{size:.4g}")
+
+    def strengths_of(self, maps: Maps) -> Array:
+        """Each source's largest reading of a lasting history of one, and of one at a single node."""
+        count = len(self.observations)
+        blocks = np.abs(maps.source_map[:count]).reshape(count, *self.on.shape) * (self.on > 0)
+        return np.column_stack([blocks.sum(2).max(0), blocks.max((0, 2))])
+
+    @cached_property
+    def _strengths(self) -> Array:
+        found = self.strengths_of(self.maps) if self.strengths is None else self.strengths
+        return rounded(found, found)
+
+    def periods(self, source_map: Array) -> Periods:
+        whole = [bool(source.prior.sd or source.constant) for source in self.sources]
+        return Periods.of(source_map[: len(self.observations)], self.maps.nodes, self.on, self.seen, whole)
+
+    @cached_property
+    def seen(self) -> list[bool]:
+        """Whether a sensor sees each source. A stated prior may be wide enough to show through a faint map."""
+        return [
+            bool(lasting > UNSEEN * typical or lasting * (source.prior.sd or 0) > UNSEEN * self.size)
+            for source, lasting, typical in zip(
+                self.sources, self._strengths[:, 0], self.maps.typical, strict=True
+            )
+        ]
+
+    def _release(self, index: int) -> Term:
+        source, nodes, on = self.sources[index], self.maps.nodes, self.on[index]
+        heights = self.size / (self._strengths[index] + 1e-300)
+        if not source.gaussian:
+            return Events(index, events.Source(np.array(nodes), on, *heights.tolist(), source.constant))
+        prior, span = source.prior, float(np.ptp(nodes))
+        length = math.inf if source.constant else prior.length
+        return Matern(
+            index,
+            f"sources.{self.maps.sources[index]}.prior",
+            nodes,
+            on,
+            prior.mean,
+            Size(prior.sd) if prior.sd else Size(heights[0] / 2, 4.0),
+            Size(length) if length else Size(span / 10, 3.0),
+            bool(source.nonnegative),
+        )
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        case, maps, value = self.case, self.maps, self.observations.value
+        first, mean = maps.source_map.shape[1], case.initial.prior.mean
+        if not self.with_error:
+            return Baseline(None, first, (0.0, self._stated_background), ABSENT, 0.0, (False, False))
+        has_level = self._has_state and maps.level is not None
+        level = Size(3e-4 * self.size, 10.0) if has_level and mean is None else ABSENT
+        unit = _rms(maps.background) if estimates_background(case) else 0.0
+        broad = float(f"{BROAD * (np.abs(value).max() or 1) / unit:.2g}") if unit else 0.0
+        # Below an inlet, a state under the background would read just like a release from the start.
+        bounded = not (maps.interior == 1).all(), bool(self.observations.censored.any())
+        centre = float(f"{np.median(self._excess) / unit:.3g}") if unit else self._stated_background
+        return Baseline(None, first, ((mean or 0.0) * has_level, centre), level, broad, bounded)
+
+    @property
+    def values(self) -> Array:
+        """What the method conditions on."""
+        return self.observations.value - self.observations.true_error * (self.method == "best")
+
+    def noise(self) -> NoiseModel:
+        size, span = self.size, float(np.ptp(self.maps.nodes))
+        observations = replace(self.observations, value=rounded(self.values, size / 16))
+        unit = size / math.sqrt(np.median(observations.covariance.diagonal()))
+        offsets = Size(1e-3 * size, 8.0) if self.errors else ABSENT
+        sizes = [
+            Size(1.0) if observations.noise_stated else Size(0.02 * unit, 8.0),
+            ABSENT if self.stated else Size(0.01, 5.0, cap=1.0),
+            Size(3e-3 * size, 8.0) if self.errors else ABSENT,
+            Size(span / 2, 3.0 if self.errors else 1.0),
+            Size(0.1 * size, 10.0) if self.case.readings.offsets and self.with_error else offsets,
+            Size(5e-3, 5.0, cap=0.5) if self.errors else ABSENT,
+            Size(span / 15, 3.0 if self.errors else 1.0, cap=span / 5),
+            Size(0.05, 2.0, cap=0.5, chance=0.5) if self.errors else ABSENT,
+        ]
+        return NoiseModel(
+            observations, tuple(sizes), 0.0 if self.stated else PRECISION * size, not self.stated
+        )
+
+    @cached_property
+    def field_directions(self) -> Array | None:
+        """The directions of the error factor that the sampler carries. The exact posterior takes all."""
+        factor = self.maps.error_factor
+        return None if factor is None or self.is_gaussian else leading_directions(factor, FIELD_TOLERANCE)
+
+    @cached_property
+    def field(self) -> tuple[Array, Size]:
+        factor, prior = self.maps.error_factor, self.case.initial.prior
+        if factor is None or not (self._has_state and self.with_error and factor.any()):
+            return np.zeros((len(self.maps.time), 0)), ABSENT
+        if self.field_directions is not None:
+            factor = factor @ self.field_directions
+            factor = rounded(factor, np.abs(factor).max())
+        gain = float(f"{np.linalg.norm(factor, axis=1).max():.3g}")
+        stated = 1.0 if prior.gamma else prior.sd
+        return factor, Size(stated) if stated else Size(0.01 * self.size / gain, 10.0)
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        kept = [at for at, source in enumerate(self.sources) if self.seen[at] or source.prior.sd]
+        return (*map(self._release, kept), self.baseline)
+
+    @cached_property
+    def coding(self) -> Coding:
+        maps = self.maps
+        shape = len(maps.time), maps.source_map.shape[1] + 3
+        return self.coded or Coding(shape, len(maps.sources), Kernels.of(maps, len(self.observations)))
+
+    def model(self, emulator: Callable[[Array], Array | None] | None = None) -> Model:
+        """`emulator` gives the coded design at the scores of the uncertain numbers."""
+        learned, numbers = self.learned[: MOST_LEARNED * self.with_error], len(self.case.uncertain())
+        responses = Responses(self.maps, self.coding, self.errors, list(learned), numbers, emulator)
+        return Model(responses, self.terms, self.noise(), *self.field, self.size)

@@ -1,0 +1,147 @@
+"""What the sensors add to the modelled concentration: noise, outliers, drift, offsets, gains and misfit."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtr
+
+from ..arrays import Array
+from .compiled import compiled
+from .covariance import Covariance
+from .observations import Observations
+from .sizes import Size
+
+KEYS = (
+    "readings.noise_sd",
+    "readings.noise_share",
+    "readings.drift.sd",
+    "readings.drift.length",
+    "readings.offsets.sd",
+    "discrepancy.share",
+    "discrepancy.length",
+    "readings.gains.sd",
+)
+FLOOR, SHARE, DRIFT_SD, DRIFT_LENGTH, OFFSETS_SD, MISFIT_SHARE, MISFIT_LENGTH, GAINS_SD = range(len(KEYS))
+DRIFT, OFFSETS, MISFIT, GAINS = range(4)  # the processes
+OUTLIER_FACTORS = np.array([1, 6, 30, 300, 1e4, 1e6])  # on the noise's sd; the first is an ordinary reading
+OUTLIER_WEIGHTS = np.array([0.3, 0.35, 0.25, 0.05, 0.05])
+OUTLIER_PRIOR = (0.5, 50.0)  # the beta law of their share of the readings
+FALSE_REPORTS = 0.002  # the chance that a reading is put on the wrong side of its limit
+
+
+@compiled
+def _parts(sizes: Array, shape: Array, least: float, signal: Array, outliers: Array) -> tuple[Array, ...]:
+    """The processes' correlation times and weights, and the independent noise's variance."""
+    lengths = np.array([sizes[DRIFT_LENGTH], 1e300, sizes[MISFIT_LENGTH], 1e300])
+    weights, white = np.empty((len(signal), 4)), np.empty(len(signal))
+    for i in range(len(signal)):
+        weights[i, DRIFT], weights[i, OFFSETS] = sizes[DRIFT_SD], sizes[OFFSETS_SD]
+        weights[i, MISFIT], weights[i, GAINS] = sizes[MISFIT_SHARE] * signal[i], sizes[GAINS_SD] * signal[i]
+        ordinary = sizes[FLOOR] ** 2 * shape[i] + least**2 + (sizes[SHARE] * signal[i]) ** 2
+        white[i] = ordinary * OUTLIER_FACTORS[outliers[i]] ** 2
+    return lengths, weights, white
+
+
+@dataclass(frozen=True)
+class NoiseModel:
+    """`priors` are those of the sizes `KEYS`. The floor is a multiple of the sd that the observations give.
+
+    `precision` is a least sd, for the maps' own tolerance. `outliers` says whether there may be any. In the
+    methods, `outliers` index `OUTLIER_FACTORS`, and `signal` is the part of `mean` that the flow carried.
+    """
+
+    observations: Observations
+    priors: tuple[Size, ...]
+    precision: float
+    outliers: bool
+
+    @cached_property
+    def unknown(self) -> list[int]:
+        return [index for index, size in enumerate(self.priors) if size.unknown]
+
+    @cached_property
+    def is_gaussian(self) -> bool:
+        """Whether the likelihood is Gaussian in the concentration."""
+        scaled = any(self.priors[index].median for index in (SHARE, MISFIT_SHARE, GAINS_SD))
+        return not (scaled or len(self._censored))
+
+    @cached_property
+    def _censored(self) -> Array:
+        return np.flatnonzero(self.observations.censored)
+
+    @cached_property
+    def _gaps(self) -> Array:
+        sensor, time = self.observations.sensor, self.observations.time
+        return np.r_[np.inf, np.where(sensor[1:] == sensor[:-1], np.diff(time), np.inf)]
+
+    @cached_property
+    def _shape(self) -> Array:
+        return np.array(self.observations.covariance.diagonal(), dtype=float)
+
+    def sizes(self, scores: Array) -> Array:
+        return np.array([size(score) for size, score in zip(self.priors, scores.tolist(), strict=True)])
+
+    def ordinary_variance(self, sizes: Array, signal: Array) -> Array:
+        return _parts(sizes, self._shape, self.precision, signal, np.zeros(len(signal), np.int8))[2]
+
+    def covariance(self, sizes: Array, signal: Array, outliers: Array) -> Covariance:
+        """Of the readings that were detected."""
+        lengths, weights, white = _parts(sizes, self._shape, self.precision, signal, outliers)
+        white[self._censored] = np.inf
+        return Covariance(self._gaps, lengths, weights, white)
+
+    def gaussian_covariance(self, sizes: Array, signal: Array, outliers: Array) -> Covariance:
+        """Of the `filled` readings, in which the non-detects are as uncertain as their limit, singly and
+        together. It only guides the sampler's proposals."""
+        lengths, weights, white = _parts(sizes, self._shape, self.precision, signal, outliers)
+        if len(self._censored):
+            half = self.observations.filled[self._censored]
+            white[self._censored] += 4 * half**2
+            weights[self._censored, OFFSETS] += half
+        return Covariance(self._gaps, lengths, weights, white)
+
+    def log_likelihood(self, sizes: Array, signal: Array, outliers: Array, mean: Array) -> float:
+        """Each non-detect counts on its own, with the variance of all its errors."""
+        covariance, excess = self.covariance(sizes, signal, outliers), self.observations.value - mean
+        found, rows = covariance.log_density(excess), self._censored
+        if len(rows):
+            variance = self.ordinary_variance(sizes, signal)[rows] + (covariance.weights[rows] ** 2).sum(1)
+            found += np.log(
+                FALSE_REPORTS + (1 - 2 * FALSE_REPORTS) * ndtr(excess[rows] / variance**0.5)
+            ).sum()
+        return found
+
+    def outlier_chances(self, count: int, among: int, rng: np.random.Generator) -> Array:
+        """The probability of each factor, drawn given `count` outliers `among` so many readings."""
+        share = rng.beta(OUTLIER_PRIOR[0] + count, OUTLIER_PRIOR[1] + among - count) * self.outliers
+        return np.concatenate([[1 - share], share * OUTLIER_WEIGHTS])
+
+    def redraw_outliers(
+        self, sizes: Array, signal: Array, outliers: Array, mean: Array, rng: np.random.Generator
+    ) -> Array:
+        """A Gibbs step: the processes by Matheron's rule, the outliers' share, and then each one's factor."""
+        covariance, found = self.covariance(sizes, signal, outliers), ~self.observations.censored
+        white = np.where(found, covariance.white, 0)
+        own = np.sqrt(white) * rng.standard_normal(len(mean))
+        own += white * covariance.solve(
+            self.observations.value - mean - own - covariance.sample_processes(rng)
+        )
+        chances = self.outlier_chances(int(np.count_nonzero(outliers)), int(found.sum()), rng)
+        squares = own**2 / self.ordinary_variance(sizes, signal)
+        return _choose_factors(squares, chances / OUTLIER_FACTORS, rng.random(len(own))) * found
+
+
+@compiled
+def _choose_factors(squares: Array, heights: Array, uniform: Array) -> Array:
+    chosen, sums = np.zeros(len(squares), np.int8), np.zeros(len(heights))
+    for i in range(len(squares)):
+        total = 0.0
+        for at in range(len(heights)):
+            total += heights[at] * np.exp(
+                squares[i] / 2 * (OUTLIER_FACTORS[-1] ** -2 - OUTLIER_FACTORS[at] ** -2)
+            )
+            sums[at] = total
+        while sums[chosen[i]] < uniform[i] * total:
+            chosen[i] += 1
+    return chosen

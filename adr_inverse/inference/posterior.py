@@ -1,0 +1,101 @@
+"""What the inference hands on: draws, or for a fully stated case the exact law, and what follows from them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from ..arrays import Array, trapezoid_weights
+from ..bayes import Gaussian
+from ..bayes.gaussian import compress
+from ..design import Projection
+from .linear import Linear
+
+FAINT = 0.1  # of the usual sensitivity to a source: below it, a time is out of the readings' sight
+type Law = Gaussian | Array
+"""A Gaussian, or draws with the quantities along the last axis."""
+
+
+@dataclass(frozen=True)
+class Periods:
+    """`weights`, (sources, nodes), integrate each history over the time that its total covers, and are zero for
+    a source that no sensor sees. `visible` marks the nodes that the readings can see."""
+
+    weights: Array
+    visible: Array
+
+    @classmethod
+    def of(cls, source_map: Array, nodes: Array, on: Array, seen: list[bool], whole: list[bool]) -> "Periods":
+        """A total covers the `whole` run where the case says what to expect of unseen times."""
+        lengths = trapezoid_weights(nodes)
+        sensitivity = np.linalg.norm(source_map, axis=0).reshape(on.shape) / lengths
+        weights, visible = np.zeros(sensitivity.shape), np.zeros(sensitivity.shape, dtype=bool)
+        for at in np.flatnonzero(seen):
+            own = sensitivity[at]
+            usual = np.quantile(own, 0.5, weights=own * on[at] * lengths + 1e-300, method="inverted_cdf")
+            visible[at] = own >= FAINT * usual
+            first, last = (0, len(nodes) - 1) if whole[at] else np.flatnonzero(visible[at])[[0, -1]]
+            span = slice(min(first, len(nodes) - 2), max(last + 1, first + 2))
+            weights[at, span] = trapezoid_weights(nodes[span])
+        return cls(weights, visible)
+
+    @property
+    def matrix(self) -> Array:
+        """From the histories, end to end, to the totals."""
+        count = len(self.weights)
+        return (np.eye(count)[:, :, None] * self.weights).reshape(count, self.weights.size)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """For each reading: the `fitted` value, the noise's `sd`, and the probability that it is an `outlier`.
+
+    `fitted` holds the sensor's gain and its `baseline`, which is drift and offset, but not the local misfit.
+    `mesh_error` takes [histories, 1] to what one degree more changes.
+    `linear` is the model at one typical draw. `budgets` give, by cause, each total's variance.
+    """
+
+    fitted: Array
+    sd: Array
+    outlier: Array
+    baseline: Array
+    linear: Linear
+    mesh_error: Array | None
+    budgets: dict[str, Array]
+    estimates: dict[str, Law]
+    predictions: Law
+    start: Gaussian | None = None
+    """The initial state: its level with the background, then its field's scores times `field_sd`."""
+    field_sd: float = 1.0
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """`histories` are (chains, draws, sources × nodes), and `numbers` the same draws' scores of the uncertain
+    numbers. `exact` is the histories' law if that is Gaussian. Only the first method has a `fit`."""
+
+    histories: Array
+    numbers: Array
+    periods: Periods
+    log_evidence: float
+    exact: Gaussian | None = None
+    fit: Fit | None = None
+    projection: Projection | None = None
+    diagnostics: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def totals(self) -> Array:
+        return self.histories @ self.periods.matrix.T
+
+    def moments(self) -> Gaussian:
+        """A Gaussian with the histories' mean and covariance."""
+        draws = self.histories.reshape(np.prod(self.histories.shape[:2]), self.histories.shape[2])
+        return self.exact or Gaussian(draws.mean(0), compress(draws - draws.mean(0)).T / np.sqrt(len(draws)))
+
+
+def accuracy_factors(accuracy: float, shape: tuple[int, ...], seed: int) -> Array:
+    """The log-normal factor that no reading can reveal, at evenly spaced quantiles in a random order."""
+    count = int(np.prod(shape))
+    scores = np.random.default_rng([seed, 9]).permutation(ndtri((np.arange(count) + 0.5) / count))
+    return np.exp(accuracy * scores).reshape(*shape, 1)

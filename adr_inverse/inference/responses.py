@@ -1,0 +1,162 @@
+"""The design matrix as a function of the transport's scores: the uncertain numbers, then the errors."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..arrays import Array
+from ..maps import VARIANTS, Maps
+from .errors import DILUTION, DISPERSION, MESH, SPEED, STAY, STORAGE
+from .kernels import Kernels, Travel
+from .sizes import Size, normal_cdf
+
+# log factor = scale · sinh(score): usually within a few per cent, but a third off in one case of fifty.
+SPEED_SCALE = 0.05
+DISPERSION_SCALE = 0.2
+STAYS = Size(0.1, 5.0, cap=4.0, chance=0.5)  # on the way to a typical sensor
+STAY_LENGTH = Size(0.5, 2.0)  # of that travel time
+FURTHEST = 2.5  # times a variant's own change, up to which it is extrapolated
+
+
+def design_matrix(maps: Maps) -> Array:
+    """The histories' columns, then those of a uniform initial state, the background and the known inputs."""
+    level = np.zeros(len(maps.time)) if maps.level is None else maps.level
+    return np.column_stack([maps.source_map, level, maps.background, maps.offset])
+
+
+def rounded(values: Array, scale: Array | float) -> Array:
+    """Without the digits below 4e-6 of `scale`. Those depend on the number of ranks, and chains amplify
+    them."""
+    grid = 2.0 ** (np.round(np.log2(scale + 1e-290) + 0.123) - 18)  # no round number is near a switch
+    return np.round(values / grid) * grid
+
+
+@dataclass(frozen=True)
+class Coding:
+    """A design as one vector, on which changes are linear. With `kernels` it holds those, what they miss of
+    the distinct entries, and the last three columns. Without, it is the whole matrix."""
+
+    shape: tuple[int, int]
+    sources: int
+    kernels: Kernels | None
+
+    def encode(self, matrix: Array, dispersion: float = 1.0) -> Array:
+        """The vector that decodes to `matrix` at that factor on the dispersion."""
+        scale = np.abs(matrix).max(0)
+        if self.sources:
+            scale[:-3] = np.repeat(
+                scale[:-3].reshape(self.sources, -1).max(1), len(scale[:-3]) // self.sources
+            )
+        if self.kernels is None:
+            return rounded(matrix, scale).ravel()
+        own = scale[:-3].reshape(self.sources, -1)[:, :1]
+        kernels, entries = self.kernels.split(matrix[:, :-3])
+        kernels = self.kernels.travelled(rounded(kernels, own[..., None]), Travel(dispersion=1 / dispersion))
+        missed = rounded(entries, own) - self.kernels.entries(
+            self.kernels.travelled(kernels, Travel(dispersion=dispersion))
+        )
+        return np.concatenate([kernels.ravel(), missed.ravel(), rounded(matrix[:, -3:], scale[-3:]).ravel()])
+
+    @cached_property
+    def _index(self) -> Array:
+        assert self.kernels is not None
+        index, count = self.kernels.index, len(self.kernels.first)
+        last = self.sources * count + np.arange(3 * len(index)).reshape(-1, 3)
+        return np.hstack([*(index + source * count for source in range(self.sources)), last])
+
+    def decode(self, vector: Array, travel: Travel | None, gains: Array) -> Array:
+        if self.kernels is None:
+            return vector.reshape(self.shape)
+        size = self.sources * self.kernels.lags.size
+        kernels = vector[:size].reshape(self.sources, *self.kernels.lags.shape)
+        entries = self.kernels.entries(self.kernels.travelled(kernels, travel) if travel else kernels)
+        values = vector[size:].copy()
+        own = values[: entries.size].reshape(entries.shape)
+        own += entries
+        own *= gains[:, None]
+        return values.take(self._index)
+
+
+class Responses:
+    """`base` gives the coded design at the scores of the `numbers`, or None where there is no such site.
+
+    `maps`, whose variants give the errors' form, are at typical values of the numbers. `errors` are those
+    that are allowed for, and each of the `learned` matrices is added times a score of its own.
+    """
+
+    def __init__(
+        self,
+        maps: Maps,
+        coding: Coding,
+        errors: Sequence[str],
+        learned: Sequence[Array] = (),
+        numbers: int = 0,
+        base: Callable[[Array], Array | None] | None = None,
+    ) -> None:
+        self.maps, self.coding, self.numbers = maps, coding, numbers
+        design = design_matrix(maps)
+        nominal, kernels = coding.encode(design), coding.kernels
+        self._base = base or (lambda _: nominal)
+        # Whether a slower flow dilutes a source less depends on its kind, which a bare matrix does not tell.
+        possible = {
+            SPEED: kernels or "faster" in maps.variants,
+            DISPERSION: kernels or "wider" in maps.variants,
+            STORAGE: kernels,
+            STAY: kernels,
+            MESH: "finer" in maps.variants,
+            DILUTION: kernels and SPEED in errors and np.isnan(maps.interior).any(),
+        }
+        self.errors = [key for key, known in possible.items() if known and key in (*errors, DILUTION)]
+        self.dimension = numbers + len(self.errors) + len(learned)
+        self._variants, changes = [], []
+        for name, variant in maps.variants.items():
+            speed, dispersion = VARIANTS[name]
+            key = SPEED if speed != 1 else DISPERSION if dispersion != 1 else MESH
+            if key in self.errors:
+                other = design.copy()
+                other[:, -1] = variant[:, -1]
+                if not (kernels and key == SPEED):  # the kernels follow the speed exactly
+                    other[:, :-3] = variant[:, :-1]
+                changes.append(coding.encode(other, dispersion) - nominal)
+                self._variants.append((key, math.log(speed * dispersion)))
+        changes += [coding.encode(np.insert(change, [-1, -1], 0, axis=1)) for change in learned]
+        self._changes = np.reshape(changes, (len(changes), len(nominal)))
+        self._travel_time = 1.0
+        if kernels:
+            own = nominal[: coding.sources * kernels.lags.size].reshape(coding.sources, *kernels.lags.shape)
+            self._travel_time = kernels.travel_time(own)
+
+    def values(self, scores: Array) -> dict[str, float]:
+        """The errors: factors on the speed and the dispersion, the storage's rate and time, and so on."""
+        forms: dict[str, Callable[[float], float]] = {
+            SPEED: lambda score: math.exp(SPEED_SCALE * math.sinh(min(max(score, -4), 4))),
+            DISPERSION: lambda score: math.exp(DISPERSION_SCALE * math.sinh(min(max(score, -3.5), 3.5))),
+            STORAGE: lambda score: STAYS(score) / self._travel_time,
+            STAY: lambda score: STAY_LENGTH(score) * self._travel_time,
+            MESH: float,
+            DILUTION: normal_cdf,
+        }
+        pairs = zip(self.errors, scores[self.numbers :].tolist(), strict=False)
+        return {key: forms[key](score) for key, score in pairs}
+
+    def at(self, scores: Array) -> Array | None:
+        """The design, (rows, columns), or None where the numbers describe no site."""
+        vector = self._base(scores[: self.numbers])
+        return None if vector is None else self.with_errors(vector, scores)
+
+    def with_errors(self, vector: Array, scores: Array) -> Array:
+        """The design, from its coded `vector` at the numbers' scores."""
+        found, weights = self.values(scores), []
+        for key, node in self._variants:
+            # The two variants of a factor and the maps themselves give a parabola in its logarithm.
+            reach = min(max(math.log(found[key]) / node, -FURTHEST), FURTHEST) if node else 0.0
+            weights.append(reach * (reach + 1) / 2 if node else found[key])
+        if len(self._changes):
+            vector = vector + np.array([*weights, *scores[self.numbers + len(found) :]]) @ self._changes
+        speed = found.get(SPEED, 1.0)
+        travel = Travel(speed, found.get(DISPERSION, 1.0), found.get(STORAGE, 0.0), found.get(STAY, 1.0))
+        interior = np.where(np.isnan(self.maps.interior), found.get(DILUTION, 0.0), self.maps.interior)
+        return self.coding.decode(vector, travel if found else None, speed**-interior)

@@ -1,0 +1,81 @@
+"""Independent chains, shared over the ranks and run until they agree."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Array
+from ..parallel import Team
+from ..progress import tracked
+from .chain import Chain, Draw
+from .model import Model
+
+CHAINS = 4
+WARM_UP = 50  # sweeps
+STRETCH = 25  # sweeps between two reports of progress
+LONGEST = 4  # times the first run's length
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`draws` has a list for each of the `chains`."""
+
+    model: Model
+    chains: list[Chain]
+    draws: list[list[Draw]]
+
+    def stacked(self, value: Callable[[Draw], object]) -> Array:
+        """(chains, draws, …)"""
+        return np.array([[value(draw) for draw in own] for own in self.draws])
+
+    def thinned(self, count: int) -> list[tuple[Chain, Draw]]:
+        """About so many draws, evenly from every chain."""
+        step = max(len(self.draws) * len(self.draws[0]) // count, 1)
+        pairs = zip(self.chains, self.draws, strict=True)
+        return [(chain, draw) for chain, own in pairs for draw in own[step // 2 :: step]]
+
+
+def advance(
+    model: Model, chains: Sequence[Chain], sweeps: int, team: Team, warming: Array | None = None
+) -> Sample:
+    """`warming` holds the shares of the warm-up that are done at the start and at the end, if this is part."""
+    draws: list[list[Draw]] = [[] for _ in chains]
+    name = "sampling" if warming is None else "warming up"
+    for first in tracked(range(0, sweeps, STRETCH), f"{name}, in stretches of {STRETCH} sweeps"):
+        numbers = np.arange(first, min(first + STRETCH, sweeps))
+        warmed = (
+            [None] * len(numbers) if warming is None else np.interp(numbers, [0, sweeps], warming).tolist()
+        )
+        results = team.spread(lambda chain, warmed=warmed: (chain.run(model, warmed), chain), chains)  # type: ignore[misc]
+        chains = [chain for _, chain in results]
+        for own, (more, _) in zip(draws, results, strict=True):
+            own += more
+    return Sample(model, list(chains), draws)
+
+
+def warm_up(model: Model, starts: Sequence[Array], seed: Sequence[int], team: Team) -> Sample:
+    """A chain from each of the `starts`, which are scores of the uncertain numbers; with its last draws."""
+    chains = team.spread(
+        lambda at: Chain.start(model, starts[at], np.random.default_rng([*seed, at])), range(len(starts))
+    )
+    found = advance(model, chains, WARM_UP, team, np.array([0, 1]))
+    return Sample(model, found.chains, [own[-WARM_UP // 4 :] for own in found.draws])
+
+
+def sample(
+    model: Model, chains: Sequence[Chain], draws: int, team: Team, enough: Callable[[Sample], bool]
+) -> Sample:
+    """So many `draws`, and then more until they are `enough` or the limit is reached.
+
+    Each extension drops the oldest quarter of the draws, in case the warm-up was
+    too short.
+    """
+    sweeps = -(-draws // len(chains))
+    found = advance(model, chains, sweeps, team)
+    while len(found.draws[0]) < LONGEST * sweeps and not team.first(lambda: enough(found)):  # noqa: B023
+        count = len(found.draws[0])
+        more = advance(model, found.chains, min(count, LONGEST * sweeps - count + count // 4), team)
+        kept = [old[count // 4 :] + new for old, new in zip(found.draws, more.draws, strict=True)]
+        found = Sample(model, more.chains, kept)
+    return found
