@@ -31,7 +31,12 @@ CASE = adr.Case(
     sources={"s": {"centre": [5], "width": 1, "truth": np.exp(-0.5 * ((NODES - 40) / 8) ** 2)}},
     sensors={"path": np.array([15, 30]), "times": {"start": 4, "stop": 100, "step": 4}},
 )
-SIZES = {"noise floor": noise.FLOOR, "noise share": noise.SHARE, "drift": noise.DRIFT_SD, "gains": noise.GAINS_SD}
+SIZES = {
+    "noise floor": noise.FLOOR,
+    "noise share": noise.SHARE,
+    "drift": noise.DRIFT_SD,
+    "gains": noise.GAINS_SD,
+}
 
 
 @cache
@@ -60,11 +65,18 @@ def ranks(seed, chains=2, draws=200):
     def quantities(state, coefficients):
         sizes = made.noise.sizes(state.noise)
         history = {"total": np.trapezoid(coefficients[:21], NODES[:21]), "middle node": coefficients[10]}
-        transport = {"decay": state.transport[0], "speed": state.transport[1], "dispersion": state.transport[2]}
+        transport = {
+            "decay": state.transport[0],
+            "speed": state.transport[1],
+            "dispersion": state.transport[2],
+        }
         return history | transport | {name: sizes[at] for name, at in SIZES.items()}
 
     drawn = pd.DataFrame(quantities(draw.state, draw.coefficients) for own in found.draws for draw in own)
-    return {name: rank(truth, drawn[name].to_numpy(), rng) for name, truth in quantities(state, coefficients).items()}
+    return {
+        name: rank(truth, drawn[name].to_numpy(), rng)
+        for name, truth in quantities(state, coefficients).items()
+    }
 
 
 def whole_ranks(seed):
@@ -75,7 +87,9 @@ def whole_ranks(seed):
     results = adr.run(CASE.replace(changes), comm=Team().alone().comm)
     history, decay = results.samples["s"], CASE.transport.decay.at(state.transport[0])
     return {
-        "total": rank(np.trapezoid(coefficients[:21], NODES[:21]), np.trapezoid(history[..., :21], NODES[:21]), rng),
+        "total": rank(
+            np.trapezoid(coefficients[:21], NODES[:21]), np.trapezoid(history[..., :21], NODES[:21]), rng
+        ),
         "middle node": rank(coefficients[10], history[..., 10], rng),
         "decay": rank(decay, results.parameter_samples["transport.decay"], rng),
     }
@@ -94,6 +108,8 @@ def summary(table):
 
 if __name__ == "__main__":
     team = Team()
-    rows = team.spread(whole_ranks if "whole" in sys.argv else ranks, range(int(sys.argv[1]) if sys.argv[1:] else 400))
+    rows = team.spread(
+        whole_ranks if "whole" in sys.argv else ranks, range(int(sys.argv[1]) if sys.argv[1:] else 400)
+    )
     if not team.rank:
         print(summary(pd.DataFrame(rows)).round(3))

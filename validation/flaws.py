@@ -30,7 +30,10 @@ def one_run(site, flaw, seed, changes=None):
     results = adr.run(case.replace(changes or {}), comm=MPI.COMM_SELF)
     total, band = results.total("s"), results.sources
     within = (total["period"][0] <= records.FINE) & (total["period"][1] >= records.FINE)
-    true, wanted = np.trapezoid(history[within], records.FINE[within]), np.interp(band["time"], records.FINE, history)
+    true, wanted = (
+        np.trapezoid(history[within], records.FINE[within]),
+        np.interp(band["time"], records.FINE, history),
+    )
     on = (wanted > ON * history.max()) & band["time"].between(*total["period"])
     return {
         "site": site,
@@ -53,7 +56,9 @@ def summary(rows):
     rules |= {"converged": "mean", "total converged": "mean", "seconds": "median"}
     rows = rows.assign(**{"total converged": ~(rows["r_hat"] > 1.05)})
     table = pd.concat([rows, rows.assign(flaw="all")]).groupby(["site", "flaw"]).agg(rules)
-    return table.reindex(pd.MultiIndex.from_product([records.SENSORS, [*records.FLAWS, "all"]])).dropna(how="all")
+    return table.reindex(pd.MultiIndex.from_product([records.SENSORS, [*records.FLAWS, "all"]])).dropna(
+        how="all"
+    )
 
 
 def main(file, seeds=40, *flaws):
@@ -61,7 +66,12 @@ def main(file, seeds=40, *flaws):
     if not world.rank and not file.exists():
         file.write_text(",".join(COLUMNS) + "\n")
     done = world.bcast(None if world.rank else set(pd.read_csv(file).iloc[:, :3].itertuples(False, None)))
-    runs = [(site, flaw, seed) for seed in range(int(seeds)) for site in records.SENSORS for flaw in flaws or records.FLAWS]
+    runs = [
+        (site, flaw, seed)
+        for seed in range(int(seeds))
+        for site in records.SENSORS
+        for flaw in flaws or records.FLAWS
+    ]
     for run in [run for run in runs if run not in done][world.rank :: world.size]:
         pd.DataFrame([one_run(*run)]).to_csv(file, mode="a", header=False, index=False)
     world.barrier()
@@ -69,7 +79,11 @@ def main(file, seeds=40, *flaws):
         rows = pd.read_csv(file)
         print(summary(rows).round(3).to_string())
         empty = rows[rows["flaw"] == "no release"]
-        print(empty.assign(under_half=empty["probability"] < 0.5).groupby("site")[["under_half", "from_zero"]].mean())
+        print(
+            empty.assign(under_half=empty["probability"] < 0.5)
+            .groupby("site")[["under_half", "from_zero"]]
+            .mean()
+        )
 
 
 if __name__ == "__main__":

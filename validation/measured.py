@@ -35,12 +35,14 @@ def skaggs_kabala(data):
     )
     readings = pd.DataFrame({"x": samples["x"], "time": 300.0, "value": samples["noisy"]})
     case = inlet_case(400, 1.0, 1.0, 1.0, 300, 120, readings, initial={"known": 0})
-    return case.replace({"sources.inlet.nonnegative": True}), truth
+    return case, truth
 
 
 def sand_column(data):
     readings = pd.read_csv(data / "sand_column" / "readings.csv").set_axis(["x", "time", "value"], axis=1)
-    return inlet_case(35, 0.1, 2.48, 0.13, 12, 120, readings), pd.DataFrame({"time": [0, 12], "value": 1.0})
+    return inlet_case(35, 0.1, 2.48, 0.13, 12, 120, readings), pd.DataFrame(
+        {"time": np.linspace(0, 12, 121), "value": 1.0}
+    )
 
 
 def oak_creek(data):
@@ -76,10 +78,11 @@ def main(data, picture=None):
         history, total = results.sources, results.total("inlet")
         wanted = np.interp(history["time"], truth["time"], truth["value"], right=0)
         error = np.linalg.norm(history["mean"] - wanted) / np.linalg.norm(wanted)
-        measured = np.trapezoid(truth["value"], truth["time"])
+        within = truth[truth["time"].between(*total["period"])]
+        measured = np.trapezoid(within["value"], within["time"])
         print(
             f"relative error {error:.3f}; total {total['mean']:.4g} ({total['lower']:.4g} to "
-            f"{total['upper']:.4g}) against {measured:.4g}"
+            f"{total['upper']:.4g}) against {measured:.4g}, from {total['period']}"
         )
         if make is sand_column:
             plateau = history["mean"][history["time"].between(1, 5)]

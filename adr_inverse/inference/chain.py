@@ -1,7 +1,8 @@
-"""One Markov chain: a sweep of Metropolis and Gibbs moves, each of which leaves the posterior unchanged."""
+"""One Markov chain: sweeps of Metropolis and Gibbs moves, each of which leaves the posterior unchanged."""
 
 import contextlib
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -11,19 +12,21 @@ from ..arrays import Array
 from . import events
 from .conditional import Conditional
 from .model import Model, Part, State
-from .noise import FLOOR
+from .noise import FLOOR, SHARE
 from .sizes import LARGEST_SCORE
 from .start import deconvolve
 from .terms import Events
 from .walls import glide, nearest_inside
 
-VISITS = 8
-SOURCES_AT_ONCE = 6
+# How a sweep's effort is spent. None of these changes the posterior.
+VISITS = 8  # to a source's events
+SOURCES_AT_ONCE = 4
 TRANSPORT_MOVES = 2
-EARLY = 0.25
-NOISE_MOVES = 2
-SCREEN = 3.0  # log odds, beyond which the Gaussian posterior alone may reject a proposal
 BOUNCES = 150  # that a glide should take at most
+SCREEN = 3.0  # log odds, beyond which the Gaussian posterior alone may reject a proposal
+# Shares of the warm-up. Until the first, only independent noise can take up what the events miss. From the
+# second on, the reference signal and the transport's proposal are averaged.
+EARLY, LATE = 0.25, 0.6
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,9 @@ class Draw:
 
 @dataclass
 class Chain:
-    """All that a chain carries from one stretch to the next. Warm-up tunes the `reference` signal, the
-    `steps` by name and the transport's proposal `root`; `jumps` lead from one mode to another."""
+    """All that a chain carries from one stretch to the next. Warm-up tunes the `reference` signal, a Gaussian
+    (`centre`, `root`) for the transport, and the `steps` by name. `modes` are those of the uncertain numbers.
+    """
 
     rng: np.random.Generator
     state: State
@@ -49,7 +53,7 @@ class Chain:
     centre: Array
     root: Array
     steps: dict[object, float] = field(default_factory=dict)
-    jumps: Array | None = None
+    modes: Sequence[Array] = ()
 
     @classmethod
     def start(cls, model: Model, numbers: Array, rng: np.random.Generator) -> "Chain":
@@ -57,94 +61,86 @@ class Chain:
         transport = np.r_[numbers, rng.normal(0, 0.3, size - len(numbers))]
         return cls(rng, deconvolve(model, transport, rng)[1], np.zeros(model.count), transport, np.eye(size))
 
-    def run(self, model: Model, warmed: Sequence[float | None]) -> list[Draw]:
-        """A sweep for each of the `warmed`: the share of the warm-up that is done, or None after it."""
-        sweeper, draws = _Sweeper(self, model), []
-        for number, share in enumerate(warmed):
-            sweeper.sweep(share, number)
-            draws.append(sweeper.draw())
+    def run(self, model: Model, warmed: Sequence[float]) -> list[Draw]:
+        """A sweep for each of `warmed`, the share of the warm-up that is done. Tuning ends at one."""
+        sweeper = _Sweeper(self, model)
+        draws = [sweeper.sweep(share, number) for number, share in enumerate(warmed)]
         self.state, self.reference = sweeper.now.state, sweeper.now.reference
         return draws
 
 
 class _Sweeper:
     def __init__(self, chain: Chain, model: Model) -> None:
-        self.chain, self.model, self.rng = chain, model, chain.rng
-        self.now, self.tuning = Conditional(model, chain.state, chain.reference), False
+        self.chain, self.model, self.rng, self.warmed = chain, model, chain.rng, 0.0
+        self.now = Conditional(model, chain.state, chain.reference)
         if self.now.correction == -math.inf:
             self.now = self.now.with_noise(nearest_inside(*self.now.walls()), chain.state.field, self.rng)
-        self.events = [index for index, term in enumerate(model.terms) if isinstance(term, Events)]
-        maps = model.responses.maps
-        late = np.flatnonzero(maps.time[: model.count] >= np.quantile(maps.time[: model.count], 0.8))
-        self._late = late[:: 1 + len(late) // 12]
-        self._lags = maps.time[self._late, None] - maps.nodes
-        self._powers = self._lags[..., None] ** np.arange(3)
+        self.releases = {at: term for at, term in enumerate(model.terms) if isinstance(term, Events)}
 
-    def sweep(self, warmed: float | None, number: int) -> None:
-        self.tuning, self.early = warmed is not None, warmed is not None and warmed < EARLY
-        for index in self.rng.permutation(self.events)[:SOURCES_AT_ONCE].tolist():
-            self.move_events(index, self.model.terms[index])
-        self.move_parts()
+    def sweep(self, warmed: float, number: int) -> Draw:
+        self.warmed, count = warmed, self.model.count
+        for index in self.rng.permutation([*self.releases])[:SOURCES_AT_ONCE].tolist():
+            self.move_events(index)
+            if len(self.releases) > 1:
+                self.hand_over()
         if self.model.responses.dimension:
-            if warmed is not None and number % 3 == 0:
-                self.fit_transport(1.0 if warmed < 0.6 else 0.35)
+            if warmed < 1 and number % 3 == 0:
+                self.fit_transport()
             self.move_transport()
-        self.move_sizes()
+        self.move_sizes(number)
         self.move_weights()
-        self.move_noise(warmed)
-
-    def draw(self) -> Draw:
-        now, count = self.now, self.model.count
-        mean, signal = np.zeros((2, 0))
+        self.move_noise()
+        now, predicted = self.now, (np.zeros(0), np.zeros(0))
         if len(now.design) > count:
-            mean, signal = self.model.read(now.design, now.coefficients, now.field_sd * now.field)
-        counts = sum(self._log_count(now.state, term) for term in self.events)
-        density = now.log_evidence + now.correction + counts
-        return Draw(now.state, now.coefficients, mean[count:], signal[count:], density)
+            predicted = self.model.read(now.design, now.coefficients, now.field_sd * now.field)
+        density = now.log_evidence + now.correction + self._log_counts(now.state)
+        return Draw(now.state, now.coefficients, predicted[0][count:], predicted[1][count:], density)
 
-    def _log_count(self, state: State, term: int) -> float:
-        own = self.model.terms[term]
-        assert isinstance(own, Events)
-        return own.log_count(sum(part.term == term for part in state.parts))
+    def _log_counts(self, state: State) -> float:
+        counts = Counter(part.term for part in state.parts)
+        return sum(events.log_count(counts[at], term.outline) for at, term in self.releases.items())
 
-    def _at(self, state: State, like: Conditional | None = None) -> Conditional | None:
-        try:
-            return (like or self.now).at(state)
-        except np.linalg.LinAlgError:
-            return None
+    def _at(self, state: State, design: Array | None = None) -> Conditional | None:
+        with contextlib.suppress(np.linalg.LinAlgError):
+            return Conditional(self.model, state, self.now.reference, self.now, design)
+        return None
 
     def _accept(self, other: Conditional | None, log_ratio: float) -> bool:
-        """The Metropolis test. `log_ratio` holds the priors and the proposal."""
+        """Metropolis's test with delayed acceptance. `log_ratio` holds the priors and the proposal."""
         if other is None:
             return False
         log_ratio += other.log_evidence - self.now.log_evidence
-        # Delayed acceptance: a poor proposal seldom gets as far as the true likelihood.
         screen = log_ratio - min(max(log_ratio, -SCREEN), SCREEN)
         first, second = self.rng.standard_exponential(2)
-        if screen <= -first:
+        if not screen > -first:
             return False
         change = other.correction - self.now.correction
-        if log_ratio - screen + (0.0 if self.early and change > -math.inf else change) > -second:
+        change = 0.0 if self.warmed < EARLY and change > -math.inf else change
+        if accepted := log_ratio - screen + change > -second:
             self.now = other
-            return True
-        return False
+        return accepted
 
-    def _step(self, name: object) -> float:
-        """A tuned step, jittered because the best one varies over the posterior."""
-        return self.chain.steps.setdefault(name, 1.0) * self.rng.standard_normal() * 2 ** self.rng.normal()
+    def _step(self, name: object, scores: Array, index: int) -> tuple[Array, float]:
+        """A tuned step in one standard normal score, and the log ratio of its prior."""
+        moved = scores.copy()
+        # Jittered, because the best step varies over the posterior.
+        moved[index] += self.chain.steps.setdefault(name, 1.0) * self.rng.normal() * 2 ** self.rng.normal()
+        if abs(moved[index]) > LARGEST_SCORE:
+            return scores, -math.inf
+        return moved, (scores[index] ** 2 - moved[index] ** 2) / 2
 
     def _tune(self, name: object, accepted: bool, goal: float = 0.4, largest: float = 2.0) -> None:
-        if self.tuning:
+        if self.warmed < 1:
             self.chain.steps[name] = min(self.chain.steps[name] * math.exp(0.4 * (accepted - goal)), largest)
 
-    def move_events(self, index: int, term: Events) -> None:
-        """Many cheap steps on one source's events, with all other weights integrated out, and one true test."""
-        now, columns = self.now, term.columns
+    def move_events(self, index: int) -> None:
+        """Many cheap steps on one source's events with all else integrated out, and then one true test."""
+        now, term = self.now, self.releases[index]
         others = [part for part in now.state.parts if part.term != index]
         parts = (*others, *(part for part in now.state.parts if part.term == index))
         if any(new is not old for new, old in zip(parts, now.state.parts, strict=True)):
             self.now = now = now.keeping_weights(replace(now.state, parts=parts), now.reference, self.rng)
-        white = now.whitening.covariance.whiten(now.design[: self.model.count, columns])
+        white = now.whitening.covariance.whiten(now.design[: self.model.count, term.columns])
         explained, pull = now.unexplained(white, len(others))
         precision, mean = white.T @ white - explained.T @ explained, np.zeros(now.design.shape[1])
         table = np.zeros((len(parts) - len(others), events.SCORES + 1 + events.MODES))
@@ -153,67 +149,61 @@ class _Sweeper:
             row[: len(own)] = own
             mean[now.blocks[at].columns] += now.blocks[at].basis[:, 0]
         visits = VISITS if self.rng.random() < 0.8 else 1  # a short run passes where the true test is strict
-        pull += precision @ mean[columns]
-        table = events.resample(table, term.outline, precision, pull, visits, self.rng)
-        found = [Part(index, row[: events.SCORES].copy(), np.zeros(events.MODES)) for row in table]
+        pull += precision @ mean[term.columns]
+        after = events.resample(table, term.outline, precision, pull, visits, self.rng)
+        found = [Part(index, row[: events.SCORES].copy(), np.zeros(events.MODES)) for row in after]
         with contextlib.suppress(np.linalg.LinAlgError):
-            other = now.with_last(len(others), found, list(table[:, events.SCORES + 1 :]), self.rng)
-            self._accept(other, now.log_evidence - other.log_evidence)
+            if len(table) or len(after):
+                other = now.with_last(len(others), found, list(after[:, events.SCORES + 1 :]), self.rng)
+                self._accept(other, now.log_evidence - other.log_evidence)
 
-    def move_parts(self) -> None:
-        """The scores of the terms that have a single part."""
-        for at, part in enumerate(self.now.state.parts):
-            term = self.model.terms[part.term]
-            for index in range(0 if isinstance(term, Events) else term.dimension):
-                part = self.now.state.parts[at]
-                scores = part.scores + self._step((part.term, index)) * np.eye(term.dimension)[index]
-                if abs(scores[index]) < LARGEST_SCORE:
-                    other = self._at(self.now.state.with_part(at, replace(part, scores=scores)))
-                    log_ratio = term.log_prior(scores) - term.log_prior(part.scores)
-                    self._tune((part.term, index), self._accept(other, log_ratio))
-
-    def _bulk(self, design: Array) -> Array:
-        """Each source's mean lag, the variance about it and its sum, in a few late rows: (3, sources).
-
-        The lags are weighted by the squared response, so that a faint tail does not count.
-        """
-        blocks = np.abs(design[self._late, :-3]).reshape(
-            len(self._lags), len(self.model.responses.maps.sources), self._lags.shape[1]
+    def _carried(
+        self, state: State, design: Array, targets: dict[int, int]
+    ) -> tuple[Conditional | None, float]:
+        """`state` at that `design`, and the log ratio. Each part in `targets` goes to that release, and is
+        moved so that one of the readings that see it best stays alike."""
+        parts, rows, log_ratio = list(state.parts), {}, 0.0
+        for at, index in targets.items():
+            old, new = self.releases[parts[at].term], self.releases[index]
+            sums = np.cumsum(self.now.sight(at))
+            row = rows[at] = int(sums.searchsorted(self.rng.random() * sums[-1]))
+            responses = self.now.design[row, old.columns], design[row, new.columns]
+            scores, jacobian = events.carry(parts[at].scores, old.outline, new.outline, *responses)
+            log_ratio += new.log_prior(scores) - old.log_prior(parts[at].scores) + jacobian
+            parts[at] = Part(index, scores, parts[at].noise)
+        other = self._at(replace(state, parts=tuple(parts)), design) if log_ratio > -math.inf else None
+        if other is None:
+            return None, log_ratio
+        return other, log_ratio + sum(
+            math.log(other.sight(at)[row] / self.now.sight(at)[row]) for at, row in rows.items()
         )
-        squares = blocks * blocks
-        weight, first, second = (squares @ self._powers).transpose(2, 0, 1)
-        spread = (second - first**2 / (weight + 1e-300)).sum(0)
-        total = weight.sum(0) + 1e-300
-        return np.array([first.sum(0) / total, 2 * spread / total, blocks.sum((0, 2)) + 1e-300])
 
-    def _carried(self, transport: Array) -> tuple[Conditional | None, State, Array, float]:
-        """The state at other transport, with its events moved so that they read alike."""
-        state, design = self.now.state, self.model.responses.at(transport)
-        if design is None or np.abs(transport).max() > LARGEST_SCORE:
-            return None, state, self.now.design, -math.inf
-        log_ratio, parts = float(state.transport @ state.transport - transport @ transport) / 2, []
-        before, after = (self._bulk(each) for each in (self.now.design, design))
-        changes = np.vstack([after[:2] - before[:2], after[2] / before[2]])
-        for part in state.parts:
-            if isinstance(term := self.model.terms[part.term], Events):
-                scores, jacobian = events.carry(part.scores, term.outline, *changes[:, term.source])
-                log_ratio += term.log_prior(scores) - term.log_prior(part.scores) + jacobian
-                part = Part(part.term, scores, part.noise)
-            parts.append(part)
-        if not log_ratio > -math.inf:
-            return None, state, self.now.design, -math.inf
-        return self.now, replace(state, transport=transport, parts=tuple(parts)), design, log_ratio
+    def hand_over(self) -> None:
+        """Give an event to another source, which the readings may not tell from its own."""
+        state, rng = self.now.state, self.rng
+        if not (own := [at for at, part in enumerate(state.parts) if part.term in self.releases]):
+            return
+        at, names = own[rng.integers(len(own))], [*self.releases]
+        old = state.parts[at].term
+        # Sources that are listed together often lie together.
+        shift = rng.choice([-1, 1]) * (rng.geometric(0.5) if rng.random() < 0.6 else rng.integers(len(names)))
+        new, counts = (
+            names[(names.index(old) + shift) % len(names)],
+            Counter(part.term for part in state.parts),
+        )
+        if new != old and self.releases[old].outline.constant == self.releases[new].outline.constant:
+            other, log_ratio = self._carried(state, self.now.design, {at: new})
+            if other is not None:
+                log_ratio += self._log_counts(other.state) - self._log_counts(state)
+                self._accept(other, log_ratio + math.log((counts[new] + 1) / counts[old]))
 
-    def _try_transport(self, transport: Array, proposal_ratio: float = 0.0) -> bool:
-        like, state, design, log_ratio = self._carried(transport)
-        if like is None or log_ratio == -math.inf:
-            return False
-        try:
-            return self._accept(
-                Conditional(self.model, state, like.reference, like, design), log_ratio + proposal_ratio
-            )
-        except np.linalg.LinAlgError:
-            return False
+    def _at_transport(self, transport: Array) -> tuple[Conditional | None, float]:
+        state = self.now.state
+        if np.abs(transport).max() > LARGEST_SCORE or (design := self.model.responses.at(transport)) is None:
+            return None, 0.0
+        targets = {at: part.term for at, part in enumerate(state.parts) if part.term in self.releases}
+        other, log_ratio = self._carried(replace(state, transport=transport), design, targets)
+        return other, log_ratio + float(state.transport @ state.transport - transport @ transport) / 2
 
     def move_transport(self) -> None:
         chain, rng, size = self.chain, self.rng, self.model.responses.dimension
@@ -222,86 +212,87 @@ class _Sweeper:
             angle = min(chain.steps.setdefault("transport", 1.0) * 2 ** rng.normal(0, 0.7), math.pi / 2)
             before = np.linalg.solve(chain.root, self.now.state.transport - chain.centre)
             after = math.cos(angle) * before + math.sin(angle) * rng.standard_normal(size)
-            accepted = self._try_transport(
-                chain.centre + chain.root @ after, (after @ after - before @ before) / 2
+            other, log_ratio = self._at_transport(chain.centre + chain.root @ after)
+            self._tune(
+                "transport", self._accept(other, log_ratio + (after @ after - before @ before) / 2), 0.3
             )
-            self._tune("transport", accepted, 0.3)
-        index = int(rng.integers(size))
-        alone = self._step(("transport", index)) * np.eye(size)[index]
-        self._tune(("transport", index), self._try_transport(self.now.state.transport + alone))
-        if chain.jumps is not None:
-            start, end = chain.jumps[rng.choice(len(chain.jumps), 2, replace=False)]
-            self._try_transport(self.now.state.transport + np.pad(end - start, (0, size - len(start))))
+        name = ("transport", int(rng.integers(size)))
+        self._tune(
+            name, self._accept(*self._at_transport(self._step(name, self.now.state.transport, name[1])[0]))
+        )
+        if len(chain.modes) > 1:
+            start, end = (chain.modes[at] for at in rng.permutation(len(chain.modes))[:2])
+            self._accept(
+                *self._at_transport(self.now.state.transport + np.pad(end - start, (0, size - len(end))))
+            )
 
-    def fit_transport(self, memory: float) -> None:
+    def fit_transport(self) -> None:
         """Warm-up only: shape the proposal by the Gauss–Newton curvature, and try Newton's step."""
-        now, chain = self.now, self.chain
-        scores, slopes = now.state.transport, []
-        base = now.design[: self.model.count] @ now.coefficients
+        now, chain, count = self.now, self.chain, self.model.count
+        scores, memory = now.state.transport, 1.0 if self.warmed < LATE else 0.35
+        slopes, base = np.zeros((count, len(scores))), now.design[:count] @ now.coefficients
         for index, sd in enumerate(np.linalg.norm(chain.root, axis=1)):
             step = np.clip(0.3 * sd, 2e-3, 0.1) * self.rng.choice([-1, 1])
-            like, state, design, _ = self._carried(scores + step * np.eye(len(scores))[index])
-            blocks = [self.model.terms[part.term].block(part.scores) for part in state.parts]
-            moved = design[: self.model.count] @ now.coefficients_of(blocks)
-            slopes.append((moved - base) / step * (like is not None))
-        white = now.whitening.covariance.whiten(np.column_stack(slopes))
+            if other := self._at_transport(scores + step * np.eye(len(scores))[index])[0]:
+                slopes[:, index] = (other.design[:count] @ now.coefficients_of(other.blocks) - base) / step
+        white = now.whitening.covariance.whiten(slopes)
         explained, pull = now.unexplained(white)
         values, vectors = np.linalg.eigh(white.T @ white - explained.T @ explained)
-        covariance = vectors / (1 + np.maximum(values, 0)) @ vectors.T
+        covariance = vectors / (1 + values.clip(0, 1e12)) @ vectors.T
         newton = covariance @ (pull - scores)
+        far, newton = newton @ (pull - scores) > 3 * len(scores), newton / max(np.abs(newton).max(), 1)
         chain.root = np.linalg.cholesky(memory * covariance + (1 - memory) * chain.root @ chain.root.T)
-        chain.centre = chain.centre + (scores + newton / max(np.abs(newton).max(), 1) - chain.centre) * memory
-        if newton @ (pull - scores) > 3 * len(scores):  # far from where the chain belongs
-            newton /= max(np.abs(newton).max(), 1)
-            any(self._try_transport(scores + share * newton) for share in (1, 0.4, 0.1))
+        chain.centre = chain.centre + (scores + newton - chain.centre) * memory
+        any(far and self._accept(*self._at_transport(scores + share * newton)) for share in (1, 0.4, 0.1))
 
-    def move_sizes(self) -> None:
-        """The sizes that trade off against the weights, with those integrated out."""
-        state = self.now.state
-        if self.model.field_sd.unknown and abs(score := state.field_sd + self._step("field")) < LARGEST_SCORE:
-            other = self._at(replace(state, field_sd=score))
-            self._tune("field", self._accept(other, (state.field_sd**2 - score**2) / 2))
-        if not self.early and (unknown := self.model.noise.unknown):
-            state = self.now.state
-            index = unknown[-1] if self.rng.random() < 0.5 else unknown[self.rng.integers(len(unknown))]
-            scores = state.noise.copy()
-            scores[index] += self._step(("size", index))
-            if abs(scores[index]) < LARGEST_SCORE:
-                log_ratio = (state.noise[index] ** 2 - scores[index] ** 2) / 2
-                self._tune(("size", index), self._accept(self._at(replace(state, noise=scores)), log_ratio))
+    def move_sizes(self, number: int) -> None:
+        """The sizes that trade off against the weights, with those integrated out. The initial state's two
+        take turns."""
+        for at, part in enumerate(self.now.state.parts):
+            term = self.model.terms[part.term]
+            resting = part.term in self.releases or (term.source is None and number % 2)
+            for index in range(0 if resting else term.dimension):
+                scores, log_ratio = self._step((part.term, index), self.now.state.parts[at].scores, index)
+                other = self._at(self.now.state.with_part(at, replace(part, scores=scores)))
+                self._tune((part.term, index), self._accept(other, log_ratio))
+        if self.model.field_sd.unknown and number % 2:
+            (score,), log_ratio = self._step("field", np.array([self.now.state.field_sd]), 0)
+            self._tune("field", self._accept(self._at(replace(self.now.state, field_sd=score)), log_ratio))
+        if self.warmed >= EARLY and (unknown := self.model.noise.unknown):
+            # The last is the gains' sd, on which the totals' tails depend.
+            name = ("size", unknown[-1 if self.rng.random() < 0.6 else self.rng.integers(len(unknown))])
+            scores, log_ratio = self._step(name, self.now.state.noise, name[1])
+            self._tune(name, self._accept(self._at(replace(self.now.state, noise=scores)), log_ratio))
 
     def move_weights(self) -> None:
-        gaps, normals = self.now.walls()
         now, duration = self.now, self.chain.steps.setdefault("glide", math.pi / 2)
         duration *= self.rng.uniform(0.7, 1) if duration < 1.5 else 1
-        end, bounces = glide(now.noise, self.rng.standard_normal(len(now.noise)), duration, gaps, normals)
+        end, bounces = glide(now.noise, self.rng.standard_normal(len(now.noise)), duration, *now.walls())
         fresh = self.rng.standard_normal(len(now.state.field))
         weights = math.cos(duration) * now.state.field + math.sin(duration) * fresh
         accepted = end is not None and self._accept(now.with_noise(end, weights, self.rng), 0.0)
         self._tune("glide", accepted and bounces < BOUNCES, 0.35, math.pi / 2)
 
-    def move_noise(self, warmed: float | None) -> None:
+    def move_noise(self) -> None:
         """The sensors' errors given the concentration."""
         now, noise = self.now, self.model.noise
-        if not (noise.unknown or noise.outliers or (self.tuning and not noise.is_gaussian)):
+        if not (noise.unknown or noise.outliers or (self.warmed < 1 and not noise.is_gaussian)):
             return
         (mean, signal), scores, outliers = now.readings, now.state.noise, now.state.outliers
-        current, sizes, scores = now.log_likelihood, now.whitening.sizes, scores.copy()
-        for index in [index for index in noise.unknown if index == FLOOR or not self.early] * NOISE_MOVES:
-            score, trial, accepted = scores[index] + self._step(index), sizes.copy(), False
-            if abs(score) < LARGEST_SCORE:
-                trial[index] = noise.priors[index](score)
-                found = noise.log_likelihood(trial, signal, outliers, mean)
-                log_ratio = found - current + (scores[index] ** 2 - score**2) / 2
-                if accepted := log_ratio > -self.rng.standard_exponential():
-                    scores[index], sizes, current = score, trial, found
+        current, sizes = now.log_likelihood, now.whitening.sizes
+        moved = [index for index in noise.unknown if index == FLOOR or self.warmed >= EARLY]
+        for index in moved + [index for index in moved if index <= SHARE]:
+            (other, log_ratio), trial = self._step(index, scores, index), sizes.copy()
+            trial[index] = noise.priors[index](other[index])
+            found = noise.log_likelihood(trial, signal, outliers, mean)
+            if accepted := log_ratio + found - current > -self.rng.standard_exponential():
+                scores, sizes, current = other, trial, found
             self._tune(index, accepted)
-        # Until the events are found, their readings would pass for outliers.
-        if noise.outliers and (warmed is None or warmed > 0.03):
+        if noise.outliers and self.warmed > 0:  # at first the events' own readings would pass for outliers
             outliers = noise.redraw_outliers(sizes, signal, outliers, mean, self.rng)
         reference = now.reference
-        if warmed is not None:
-            reference = reference + (signal - reference) * (1.0 if warmed < 0.6 else 0.15)
+        if self.warmed < 1:
+            reference = reference + (signal - reference) * (1.0 if self.warmed < LATE else 0.15)
         self.now = now.keeping_weights(
             replace(now.state, noise=scores, outliers=outliers), reference, self.rng
         )

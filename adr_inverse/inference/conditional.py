@@ -148,8 +148,11 @@ class Conditional:
     @cached_property
     def readings(self) -> tuple[Array, Array]:
         """The concentration at the sensors, and the signal in it."""
-        design = self.design[: self.model.count]
-        return self.model.read(design, self.coefficients, self.field_sd * self.field)
+        known, count = np.zeros(self.model.count), self.model.count
+        for columns, (start, stop) in zip(self._columns, self._ends, strict=True):
+            known += columns[:, 0] + columns[:, 1:] @ self.weights[start:stop]
+        fluctuation = self.model.field[:count] @ (self.field_sd * self.field)
+        return known + fluctuation, known - self.design[:count, -2] * self.coefficients[-2]
 
     @cached_property
     def log_likelihood(self) -> float:
@@ -191,6 +194,11 @@ class Conditional:
         vars(other).update({name: value for name, value in vars(self).items() if name not in drawn})
         other.state = replace(self.state, parts=tuple(parts), field=field)
         return other
+
+    def sight(self, part: int) -> Array:
+        """Each reading's share of the sum of squares of that part's mean."""
+        squares = self._columns[part][:, 0] ** 2 + 1e-200
+        return squares / squares.sum()
 
     def weights_of(self, part: int) -> Array:
         return self.weights[slice(*self._ends[part])]

@@ -24,6 +24,7 @@ EARLIEST_START = 0.25  # of the run, before it: a release may be under way when 
 LONGEST_EVENT = 4.0  # runs; the shortest is one step
 ENVELOPE_CUT = 1e-3  # of the height; below it the release is exactly zero
 MODES = 49
+_CONSTANT_WIDTH = 9.0  # runs
 DEATHS, REDRAWS = 0.1, 0.2  # shares of the steps on an event
 
 
@@ -73,7 +74,8 @@ def _outline(scores: Array, source: Source) -> tuple[float, float, float, float,
     nodes, factor = source.nodes, HEIGHT_FACTOR ** scores[HEIGHT]
     span, steps = nodes[-1] - nodes[0], len(nodes) - 1
     if source.constant:
-        return (source.lasting + source.brief / source.on.sum()) * factor, nodes[0], 9 * span, 9 * span, 99.0
+        height, width = source.lasting + source.brief / source.on.sum(), _CONSTANT_WIDTH * span
+        return height * factor, nodes[0], width, width, 99.0
     start = nodes[-1] - (1 + EARLIEST_START) * span * (1 - scores[START])
     length = (LONGEST_EVENT * steps) ** scores[DURATION]
     duration = length * span / steps
@@ -152,35 +154,48 @@ def _shear(scores: Array, source: Source, delay: float, longer: float, higher: f
 
 
 @compiled
-def carry(scores: Array, source: Source, delay: float, spread: float, gain: float) -> tuple[Array, float]:
-    """The event that reads alike through a response that is `delay` later, `spread` more in variance and `gain`
-    times stronger; and the log of that change's Jacobian."""
-    moved, (area, mean, sd, _, _, _) = scores.copy(), _moments(scores, source)
-    kept = 1.0 if source.constant else max(1 - spread / sd**2, 1e-300)
-    _shear(moved, source, 0.0, math.sqrt(kept), 1.0)
+def _like(scores: Array, source: Source, area: float, mean: float, sd: float) -> Array:
+    """The scores, changed so that the envelope has these moments."""
+    moved = scores.copy()
+    _shear(moved, source, 0.0, 1.0 if source.constant else sd / _moments(moved, source)[2], 1.0)
     after = _moments(moved, source)
-    _shear(moved, source, 0.0 if source.constant else mean - delay - after[1], 1.0, area / gain / after[0])
-    return moved, -math.log(kept)
+    _shear(moved, source, 0.0 if source.constant else mean - after[1], 1.0, area / after[0])
+    return moved
 
 
 def scores_like(history: Array, source: Source) -> Array:
     """Of a rounded box with about the history's area, mean time and sd."""
-    scores, times, step = (
-        np.array([0, 0.5, 0.5, 0.5, 0.3, 0, 0]),
-        source.nodes,
-        source.nodes[1] - source.nodes[0],
-    )
-    mean = times @ history / history.sum()
-    sd = math.sqrt((times - mean) ** 2 @ history / history.sum() + step**2 / 4)
-    area, before, spread = _moments(scores, source)[:3]
-    gain = (
-        source.on.sum() / history.sum() * _outline(scores, source)[0]
-        if source.constant
-        else area / (step * history.sum())
-    )
-    return carry(scores, source, before - mean, spread**2 - sd**2, gain)[0].clip(
+    scores, times = np.array([0, 0.5, 0.5, 0.5, 0.3, 0, 0]), source.nodes
+    mean, area = np.average(times, weights=history), (times[1] - times[0]) * history.sum()
+    sd = math.sqrt(np.average((times - mean) ** 2, weights=history) + (times[1] - times[0]) ** 2 / 4)
+    if source.constant:
+        area = 2 * _CONSTANT_WIDTH * np.ptp(times) * history.sum() / source.on.sum()
+    return _like(scores, source, area, mean, sd).clip(
         [-5, 1e-3, 1e-3, 0, 0, 0, 0], [5, 0.999, 0.999, 1, 1, 0, 0]
     )
+
+
+@compiled
+def _bulk(response: Array, nodes: Array) -> tuple[float, float, float]:
+    """Its sum, mean time and variance. The last two are from its square, so that a faint tail counts little."""
+    total, weight, first, second = 1e-300, 1e-300, 0.0, 0.0
+    for at in range(len(nodes)):
+        square, time = response[at] ** 2, nodes[at] - nodes[0]
+        total, weight = total + abs(response[at]), weight + square
+        first, second = first + square * time, second + square * time**2
+    return total, first / weight, 2 * (second / weight - (first / weight) ** 2)
+
+
+@compiled
+def carry(scores: Array, source: Source, target: Source, before: Array, after: Array) -> tuple[Array, float]:
+    """The `target`'s event that reads through the response `after` much as this one does through `before`, and
+    the log of that change's Jacobian."""
+    area, mean, sd, _, _, _ = _moments(scores, source)
+    old, new = _bulk(before, source.nodes), _bulk(after, source.nodes)
+    kept = 1.0 if source.constant else max(1 - (new[2] - old[2]) / sd**2, 1e-300)
+    return _like(
+        scores, target, area * old[0] / new[0], mean + new[1] - old[1], sd * math.sqrt(kept)
+    ), -math.log(kept)
 
 
 @compiled

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import scipy.linalg
 
-from ..arrays import Array, leading_directions
+from ..arrays import Array, groups, leading_directions
 from ..case import Case
 from ..case.sections import Source
 from ..maps import Maps
@@ -100,7 +101,7 @@ class Formulation:
         known = maps.offset + self._stated_background * maps.background
         if self._has_state and maps.level is not None:
             known = known + (self.case.initial.prior.mean or 0.0) * maps.level
-        return self.observations.despiked(self.observations.filled - known[:count])
+        return self.observations.despiked(self.observations.filled - known[:count], maps.source_map)
 
     @cached_property
     def size(self) -> float:
@@ -154,18 +155,32 @@ class Formulation:
             bool(source.nonnegative),
         )
 
+    @property
+    def _mimics_inlet(self) -> bool:
+        """Whether a uniform initial state, a background and a constant inlet can cancel each other.
+
+        The state is then taken to be the background, plus no more than the readings show being flushed out.
+        """
+        unknown = self._has_state and self.case.initial.prior.mean is None and self.maps.level is not None
+        return unknown and not (self.maps.interior == 1).all()
+
     @cached_property
     def baseline(self) -> Baseline:
         case, maps, value = self.case, self.maps, self.observations.value
         first, mean = maps.source_map.shape[1], case.initial.prior.mean
         if not self.with_error:
             return Baseline(None, first, (0.0, self._stated_background), ABSENT, 0.0, (False, False))
-        has_level = self._has_state and maps.level is not None
-        level = Size(3e-4 * self.size, 10.0) if has_level and mean is None else ABSENT
+        has_level, cap = self._has_state and maps.level is not None, math.inf
+        if self._mimics_inlet:
+            falls = [
+                self._excess[rows[:3]].mean() - self._excess[rows].min()
+                for rows in groups(self.observations.sensor).values()
+            ]
+            cap = float(f"{max(*falls, PRECISION * self.size):.2g}")
+        level = Size(3e-4 * self.size, 10.0, cap) if has_level and mean is None else ABSENT
         unit = _rms(maps.background) if estimates_background(case) else 0.0
         broad = float(f"{BROAD * (np.abs(value).max() or 1) / unit:.2g}") if unit else 0.0
-        # Below an inlet, a state under the background would read just like a release from the start.
-        bounded = not (maps.interior == 1).all(), bool(self.observations.censored.any())
+        bounded = self._mimics_inlet, bool(self.observations.censored.any())
         centre = float(f"{np.median(self._excess) / unit:.3g}") if unit else self._stated_background
         return Baseline(None, first, ((mean or 0.0) * has_level, centre), level, broad, bounded)
 
@@ -185,19 +200,26 @@ class Formulation:
             Size(3e-3 * size, 8.0) if self.errors else ABSENT,
             Size(span / 2, 3.0 if self.errors else 1.0),
             Size(0.1 * size, 10.0) if self.case.readings.offsets and self.with_error else offsets,
-            Size(5e-3, 5.0, cap=0.5) if self.errors else ABSENT,
-            Size(span / 15, 3.0 if self.errors else 1.0, cap=span / 5),
+            Size(1e-3 * size, 5.0) if self.errors else ABSENT,
+            Size(0.015, 3.0, cap=0.2) if self.errors else ABSENT,
+            Size(span / 20, 2.5 if self.errors else 1.0, cap=span / 5),
             Size(0.05, 2.0, cap=0.5, chance=0.5) if self.errors else ABSENT,
         ]
-        return NoiseModel(
-            observations, tuple(sizes), 0.0 if self.stated else PRECISION * size, not self.stated
-        )
+        least = max(PRECISION * size, observations.resolution / 2)
+        return NoiseModel(observations, tuple(sizes), least * (not self.stated), not self.stated)
 
     @cached_property
     def field_directions(self) -> Array | None:
         """The directions of the error factor that the sampler carries. The exact posterior takes all."""
-        factor = self.maps.error_factor
-        return None if factor is None or self.is_gaussian else leading_directions(factor, FIELD_TOLERANCE)
+        factor, state = self.maps.error_factor, self.case.initial
+        if factor is None or self.is_gaussian:
+            return None
+        directions = leading_directions(factor, FIELD_TOLERANCE)
+        if self._mimics_inlet and not (state.infer or state.prior.sd or state.prior.gamma) and factor.any():
+            # The level alone stands for the part that reads like it.
+            like = (self.maps.level - self.maps.level.mean()) @ factor @ directions
+            directions = directions @ scipy.linalg.null_space(like[None])
+        return directions
 
     @cached_property
     def field(self) -> tuple[Array, Size]:
@@ -206,8 +228,8 @@ class Formulation:
             return np.zeros((len(self.maps.time), 0)), ABSENT
         if self.field_directions is not None:
             factor = factor @ self.field_directions
-            factor = rounded(factor, np.abs(factor).max())
-        gain = float(f"{np.linalg.norm(factor, axis=1).max():.3g}")
+            factor = rounded(factor, np.abs(factor).max(initial=0))
+        gain = float(f"{np.linalg.norm(factor, axis=1).max() or 1:.3g}")
         stated = 1.0 if prior.gamma else prior.sd
         return factor, Size(stated) if stated else Size(0.01 * self.size / gain, 10.0)
 

@@ -1,9 +1,11 @@
 """From a case, its maps and its readings to the posterior of each method."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from ..arrays import Array
 from ..design import project
 from ..parallel import Team
 from ..progress import stage
@@ -47,7 +49,7 @@ def infer(form: Formulation, physics: Physics | None, team: Team) -> dict[str, P
             own = replace(own, method=method)
             starts = [chain.state.transport[: model.responses.numbers] for chain in found.chains]
             found = _sample(
-                own, warm_up(model, starts, [form.case.inference.seed, 7], team), team, found.chains[0].jumps
+                own, warm_up(model, starts, [form.case.inference.seed, 7], team), team, found.chains[0].modes
             )
         diagnostics = {} if error is None else {"reduced_model_error": error}
         posterior = team.first(lambda: sampled_posterior(own, found, first))  # noqa: B023
@@ -78,13 +80,13 @@ def _draw(form: Formulation, physics: Physics | None, team: Team) -> tuple[Formu
                 break
             found = sample(found.model, found.chains, 10 * CHAINS, team, lambda _: True)
         for _ in range(2):
-            found = _sample(form, found, team, modes if len(modes) > 1 else None)
+            found = _sample(form, found, team, list(modes))
             if (error := emulator.refine(found)) <= WORST_ERROR:
                 break
     return form, found, error
 
 
-def _sample(form: Formulation, warm: Sample, team: Team, jumps: np.ndarray | None = None) -> Sample:
+def _sample(form: Formulation, warm: Sample, team: Team, modes: Sequence[Array] = ()) -> Sample:
     wanted, responses = form.case.inference.samples, warm.model.responses
     totals = form.periods(responses.maps.source_map).matrix
 
@@ -98,4 +100,4 @@ def _sample(form: Formulation, warm: Sample, team: Team, jumps: np.ndarray | Non
             or Mixing.of(histories, with_ess=False).failures(HISTORY_R_HAT).any()
         )
 
-    return sample(warm.model, [replace(chain, jumps=jumps) for chain in warm.chains], wanted, team, enough)
+    return sample(warm.model, [replace(chain, modes=modes) for chain in warm.chains], wanted, team, enough)

@@ -103,7 +103,7 @@ def _travel(
     for source in range(len(kernels)):
         for sensor in range(len(first)):
             kernel = _warp(kernels[source, sensor], first[sensor], speed, dispersion)
-            if exchange:
+            if exchange and np.abs(kernel).max() > 0:
                 kernel = _store(kernel, first[sensor], exchange, stay)
             for at in range(len(kernel)):
                 result[source, sensor, at] = kernel[at]

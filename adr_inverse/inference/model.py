@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..arrays import Array
+from .events import log_count
 from .noise import OUTLIER_FACTORS, NoiseModel
 from .responses import Responses
 from .sizes import Size
@@ -84,10 +85,7 @@ class Model:
         covariance = self.noise.covariance(
             self.noise.sizes(state.noise), signal[: self.count], state.outliers
         )
-        errors = covariance.sample_processes(rng) + np.sqrt(covariance.white) * rng.standard_normal(
-            self.count
-        )
-        return state, coefficients, mean[: self.count] + errors
+        return state, coefficients, mean[: self.count] + sum(covariance.sample(rng))
 
     def _allowed(self, index: int, rng: np.random.Generator) -> list[tuple[Part, slice, Array]]:
         """A term's parts and their coefficients, all drawn again until none breaks a wall."""
@@ -95,7 +93,7 @@ class Model:
         while True:
             count = 1
             if isinstance(term, Events):
-                chances = np.exp([term.log_count(count) for count in range(100)])
+                chances = np.exp([log_count(count, term.outline) for count in range(100)])
                 count = rng.choice(len(chances), p=chances / chances.sum())
             drawn = []
             for part in (self.part(index, rng) for _ in range(count)):

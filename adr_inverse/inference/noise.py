@@ -8,7 +8,7 @@ from scipy.special import ndtr
 
 from ..arrays import Array
 from .compiled import compiled
-from .covariance import Covariance
+from .covariance import DRIFT, GAINS, MISFIT, OFFSETS, TERMS, Covariance
 from .observations import Observations
 from .sizes import Size
 
@@ -18,12 +18,14 @@ KEYS = (
     "readings.drift.sd",
     "readings.drift.length",
     "readings.offsets.sd",
+    "discrepancy.sd",
     "discrepancy.share",
     "discrepancy.length",
     "readings.gains.sd",
 )
-FLOOR, SHARE, DRIFT_SD, DRIFT_LENGTH, OFFSETS_SD, MISFIT_SHARE, MISFIT_LENGTH, GAINS_SD = range(len(KEYS))
-DRIFT, OFFSETS, MISFIT, GAINS = range(4)  # the processes
+FLOOR, SHARE, DRIFT_SD, DRIFT_LENGTH, OFFSETS_SD, MISFIT_SD, MISFIT_SHARE, MISFIT_LENGTH, GAINS_SD = range(
+    len(KEYS)
+)
 OUTLIER_FACTORS = np.array([1, 6, 30, 300, 1e4, 1e6])  # on the noise's sd; the first is an ordinary reading
 OUTLIER_WEIGHTS = np.array([0.3, 0.35, 0.25, 0.05, 0.05])
 OUTLIER_PRIOR = (0.5, 50.0)  # the beta law of their share of the readings
@@ -33,11 +35,12 @@ FALSE_REPORTS = 0.002  # the chance that a reading is put on the wrong side of i
 @compiled
 def _parts(sizes: Array, shape: Array, least: float, signal: Array, outliers: Array) -> tuple[Array, ...]:
     """The processes' correlation times and weights, and the independent noise's variance."""
-    lengths = np.array([sizes[DRIFT_LENGTH], 1e300, sizes[MISFIT_LENGTH], 1e300])
-    weights, white = np.empty((len(signal), 4)), np.empty(len(signal))
+    lengths = np.array([sizes[DRIFT_LENGTH], 1e300, 1e300, sizes[MISFIT_LENGTH], sizes[MISFIT_LENGTH] / 3])
+    weights, white = np.empty((len(signal), TERMS)), np.empty(len(signal))
     for i in range(len(signal)):
         weights[i, DRIFT], weights[i, OFFSETS] = sizes[DRIFT_SD], sizes[OFFSETS_SD]
-        weights[i, MISFIT], weights[i, GAINS] = sizes[MISFIT_SHARE] * signal[i], sizes[GAINS_SD] * signal[i]
+        weights[i, MISFIT] = np.sqrt(sizes[MISFIT_SD] ** 2 + (sizes[MISFIT_SHARE] * signal[i]) ** 2)
+        weights[i, GAINS], weights[i, MISFIT + 1] = sizes[GAINS_SD] * signal[i], weights[i, MISFIT]
         ordinary = sizes[FLOOR] ** 2 * shape[i] + least**2 + (sizes[SHARE] * signal[i]) ** 2
         white[i] = ordinary * OUTLIER_FACTORS[outliers[i]] ** 2
     return lengths, weights, white
@@ -47,7 +50,7 @@ def _parts(sizes: Array, shape: Array, least: float, signal: Array, outliers: Ar
 class NoiseModel:
     """`priors` are those of the sizes `KEYS`. The floor is a multiple of the sd that the observations give.
 
-    `precision` is a least sd, for the maps' own tolerance. `outliers` says whether there may be any. In the
+    `precision` is a least sd, for the readings' rounding and the maps' tolerance. `outliers` says whether there may be any. In the
     methods, `outliers` index `OUTLIER_FACTORS`, and `signal` is the part of `mean` that the flow carried.
     """
 
@@ -106,7 +109,7 @@ class NoiseModel:
         covariance, excess = self.covariance(sizes, signal, outliers), self.observations.value - mean
         found, rows = covariance.log_density(excess), self._censored
         if len(rows):
-            variance = self.ordinary_variance(sizes, signal)[rows] + (covariance.weights[rows] ** 2).sum(1)
+            variance = self.ordinary_variance(sizes, signal)[rows] + covariance.correlated_variance[rows]
             found += np.log(
                 FALSE_REPORTS + (1 - 2 * FALSE_REPORTS) * ndtr(excess[rows] / variance**0.5)
             ).sum()
@@ -122,11 +125,9 @@ class NoiseModel:
     ) -> Array:
         """A Gibbs step: the processes by Matheron's rule, the outliers' share, and then each one's factor."""
         covariance, found = self.covariance(sizes, signal, outliers), ~self.observations.censored
-        white = np.where(found, covariance.white, 0)
-        own = np.sqrt(white) * rng.standard_normal(len(mean))
-        own += white * covariance.solve(
-            self.observations.value - mean - own - covariance.sample_processes(rng)
-        )
+        own, processes = covariance.sample(rng)
+        missed = covariance.solve(self.observations.value - mean - own - processes)
+        own += np.where(found, covariance.white, 0) * missed
         chances = self.outlier_chances(int(np.count_nonzero(outliers)), int(found.sum()), rng)
         squares = own**2 / self.ordinary_variance(sizes, signal)
         return _choose_factors(squares, chances / OUTLIER_FACTORS, rng.random(len(own))) * found

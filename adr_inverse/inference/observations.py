@@ -45,11 +45,21 @@ class Observations:
         """The values, with half the limit for a non-detect."""
         return np.where(self.censored, self.value / 2, self.value)
 
-    def despiked(self, values: Array) -> Array:
-        """`values`, with each that has two neighbours in its sensor's series as the median of the three."""
+    @property
+    def resolution(self) -> float:
+        """The step to which the values were rounded, if most of them occur more than once; else zero."""
+        found = self.value[~self.censored]
+        steps = np.diff(np.unique(found))
+        return float(steps.min()) if 0 < 2 * len(steps) < len(found) else 0.0
+
+    def despiked(self, values: Array, source_map: Array) -> Array:
+        """Each of the `values` as the median of itself and its neighbours, wherever those are so close in time
+        that no release could reach it alone."""
         result = values.copy()
         for rows in groups(self.sensor).values():
             if len(rows) >= 8:
-                series = np.pad(values[rows], 1, mode="reflect")
-                result[rows] = np.median([series[:-2], series[1:-1], series[2:]], axis=0)
+                around, own = np.pad(rows, 1, mode="reflect"), source_map[rows]
+                alike = np.einsum("ij,ij->i", own, source_map[around[:-2]] + source_map[around[2:]])
+                medians = np.median([values[around[:-2]], values[rows], values[around[2:]]], axis=0)
+                result[rows] = np.where(alike >= np.einsum("ij,ij->i", own, own), medians, values[rows])
         return result

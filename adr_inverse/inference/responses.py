@@ -77,7 +77,7 @@ class Coding:
         own = values[: entries.size].reshape(entries.shape)
         own += entries
         own *= gains[:, None]
-        return values.take(self._index)
+        return values.take(self._index, mode="clip")  # faster than a check of the bounds
 
 
 class Responses:

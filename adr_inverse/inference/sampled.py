@@ -12,6 +12,7 @@ from . import noise as errors
 from .chain import Chain, Draw
 from .conditional import Conditional
 from .errors import DILUTION, MESH
+from .covariance import DRIFT, GAINS, MISFIT, OFFSETS, Covariance
 from .exact import initial_state
 from .formulation import Formulation
 from .linear import Linear
@@ -55,9 +56,11 @@ def _fit(form: Formulation, found: Sample, totals: Array, weights: Array) -> Fit
         given = Conditional(model, draw.state, chain.reference)
         (mean, signal), sizes = given.readings, given.whitening.sizes
         covariance = noise.covariance(sizes, signal, draw.state.outliers)
-        parts = covariance.processes_times(covariance.solve(noise.observations.value - mean)).T
-        baseline = parts[errors.DRIFT] + parts[errors.OFFSETS]
-        sums += mean + baseline + parts[errors.GAINS], noise.ordinary_variance(sizes, signal), baseline
+        pull = covariance.solve(noise.observations.value - mean)[:, None]
+        drift, offsets, gains = (
+            covariance.process_times(each, pull)[:, 0] for each in (DRIFT, OFFSETS, GAINS)
+        )
+        sums += mean + drift + offsets + gains, noise.ordinary_variance(sizes, signal), drift + offsets
     fitted, variance, baseline = sums / len(pairs)
     some = found.thinned(LINEAR_DRAWS)
     budgets, starts = [], []
@@ -87,15 +90,14 @@ def _causes(linear: Linear, weights: Array) -> Array:
     noise, the background, the gains, the misfit, and what the readings cannot resolve."""
     variance, background, white = linear.variances(weights)
     covariance = linear.noise
-    assert not isinstance(covariance, Gaussian) and hasattr(covariance, "whiten_transposed")
-    gains = covariance.whiten_transposed(white).T
-    parts = np.reshape([gain @ covariance.processes_times(gain) for gain in gains], (-1, 4)).T  # type: ignore[union-attr]
-    sensors = np.sum(white**2, axis=0)
-    drift = parts[errors.DRIFT] + parts[errors.OFFSETS]
-    rest = variance - sensors - background
-    return np.array(
-        [sensors - parts.sum(0), background + drift, parts[errors.GAINS], parts[errors.MISFIT], rest]
+    assert isinstance(covariance, Covariance)
+    weighted, sensors = covariance.whiten_transposed(white), np.sum(white**2, axis=0)
+    drift, offsets, gains, misfit = (
+        np.sum(weighted * covariance.process_times(each, weighted), axis=0)
+        for each in (DRIFT, OFFSETS, GAINS, MISFIT)
     )
+    noise = sensors - drift - offsets - gains - misfit
+    return np.array([noise, background + drift + offsets, gains, misfit, variance - sensors - background])
 
 
 def _budgets(found: Sample, totals: Array, within: Array) -> dict[str, Array]:
@@ -144,7 +146,7 @@ def _predictions(found: Sample, seed: int) -> Array:
     """What the model misses at the sensors, it misses elsewhere too."""
     sizes = found.stacked(lambda draw: found.model.noise.sizes(draw.state.noise))
     signal, mean = found.stacked(lambda draw: draw.signal), found.stacked(lambda draw: draw.mean)
-    sd = np.hypot(sizes[..., [errors.MISFIT_SHARE]] * signal, sizes[..., [errors.DRIFT_SD]])
+    sd = np.hypot(sizes[..., [errors.MISFIT_SHARE]] * signal, sizes[..., [errors.MISFIT_SD]])
     return mean + sd * np.random.default_rng([seed, 10]).standard_normal(mean.shape)
 
 

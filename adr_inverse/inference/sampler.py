@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -36,18 +37,14 @@ class Sample:
         return [(chain, draw) for chain, own in pairs for draw in own[step // 2 :: step]]
 
 
-def advance(
-    model: Model, chains: Sequence[Chain], sweeps: int, team: Team, warming: Array | None = None
-) -> Sample:
-    """`warming` holds the shares of the warm-up that are done at the start and at the end, if this is part."""
+def advance(model: Model, chains: Sequence[Chain], sweeps: int, team: Team, warmed: Any = (1, 1)) -> Sample:
+    """`warmed` holds the shares of the warm-up that are done at the start and at the end."""
     draws: list[list[Draw]] = [[] for _ in chains]
-    name = "sampling" if warming is None else "warming up"
-    for first in tracked(range(0, sweeps, STRETCH), f"{name}, in stretches of {STRETCH} sweeps"):
-        numbers = np.arange(first, min(first + STRETCH, sweeps))
-        warmed = (
-            [None] * len(numbers) if warming is None else np.interp(numbers, [0, sweeps], warming).tolist()
-        )
-        results = team.spread(lambda chain, warmed=warmed: (chain.run(model, warmed), chain), chains)  # type: ignore[misc]
+    stretches = np.array_split(
+        np.linspace(warmed[0], warmed[1], sweeps, endpoint=False), -(-sweeps // STRETCH)
+    )
+    for shares in tracked(stretches, "sampling" if warmed[0] == 1 else "warming up"):
+        results = team.spread(lambda chain: (chain.run(model, shares), chain), chains)  # noqa: B023
         chains = [chain for _, chain in results]
         for own, (more, _) in zip(draws, results, strict=True):
             own += more
@@ -59,7 +56,7 @@ def warm_up(model: Model, starts: Sequence[Array], seed: Sequence[int], team: Te
     chains = team.spread(
         lambda at: Chain.start(model, starts[at], np.random.default_rng([*seed, at])), range(len(starts))
     )
-    found = advance(model, chains, WARM_UP, team, np.array([0, 1]))
+    found = advance(model, chains, WARM_UP, team, (0, 1))
     return Sample(model, found.chains, [own[-WARM_UP // 4 :] for own in found.draws])
 
 
@@ -75,7 +72,7 @@ def sample(
     found = advance(model, chains, sweeps, team)
     while len(found.draws[0]) < LONGEST * sweeps and not team.first(lambda: enough(found)):  # noqa: B023
         count = len(found.draws[0])
-        more = advance(model, found.chains, min(count, LONGEST * sweeps - count + count // 4), team)
+        more = advance(model, found.chains, min(3 * count // 4, LONGEST * sweeps - count + count // 4), team)
         kept = [old[count // 4 :] + new for old, new in zip(found.draws, more.draws, strict=True)]
         found = Sample(model, more.chains, kept)
     return found

@@ -30,7 +30,10 @@ def deconvolve(model: Model, transport: Array, rng: np.random.Generator) -> tupl
     single = [(at, term) for at, term in enumerate(model.terms) if not isinstance(term, Events)]
     parts = tuple(replace(model.part(at, rng), scores=np.zeros(term.dimension)) for at, term in single)
     state = State(transport, scores, -1.0, np.zeros(count, np.int8), parts, np.zeros(model.field.shape[1]))
-    smooth = replace(noise.observations, value=noise.observations.despiked(noise.observations.value))
+    smooth = replace(
+        noise.observations,
+        value=noise.observations.despiked(noise.observations.value, model.responses.maps.source_map),
+    )
     blurred = replace(noise, observations=smooth, precision=max(noise.precision, FAINT * model.size))
     given = Conditional(replace(model, noise=blurred), state, np.zeros(count))
 

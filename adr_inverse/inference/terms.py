@@ -67,9 +67,6 @@ class Events(Term):
     def columns(self) -> slice:
         return slice(self.source * len(self.outline.nodes), (self.source + 1) * len(self.outline.nodes))
 
-    def log_count(self, count: int) -> float:
-        return events.log_count(count, self.outline)
-
     def draw(self, rng: np.random.Generator) -> Array:
         return events.draw_scores(rng)
 
