@@ -35,6 +35,7 @@ $(STAMP): $(PACKAGES) pyproject.toml
 	$(CREATE) --prefix "$(ENV)" --file $(PACKAGES)
 	"$(ENV)/bin/python" -m pip install --quiet --no-deps --no-build-isolation --editable .
 	"$(ENV)/bin/python" -m compileall -q adr_inverse
+	"$(ENV)/bin/python" scripts/compile.py
 	touch "$@"
 
 # Solved as for the oldest machine that the lock serves, whatever this one has.

@@ -19,7 +19,7 @@ print(f"writing takes {time.perf_counter() - start:.2f} s")
 """
 LIKELIHOOD = """
 import time
-from adr_inverse.bayes.hierarchy import Hierarchy
+from adr_inverse.inference.conditional import Conditional
 from adr_inverse.workflow.model import Model
 spent = {}
 def watch(owner, name):
@@ -29,7 +29,7 @@ def watch(owner, name):
         spent[name].append(time.perf_counter() - start)
         return result
     setattr(owner, name, timed)
-watch(Hierarchy, "log_evidence"), watch(Model, "maps")
+watch(Conditional, "__init__"), watch(Model, "maps")
 table = api.run(argv[0]).parameters
 calls = [f"{len(times):,} {what} of {1e3 * sorted(times)[len(times) // 2]:.3g} ms"
          for what, times in zip(["likelihoods", "map builds"], spent.values())]

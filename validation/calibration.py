@@ -1,8 +1,9 @@
 """Simulation-based calibration (Talts and others, 2018): with truths drawn from the model itself, each one's
 rank among the posterior's draws is uniform.
 
-Usage: mpirun -n 2 python validation/calibration.py [CASES [whole]]. By default the sampler is given the very model
-that made the readings. With `whole` they go through `run`, which scales the priors by them, and emulates anew.
+Usage: mpirun -n 2 python validation/calibration.py [CASES [whole]]. By default the sampler is given the very
+model that made the readings. With `whole` they go through `run`, which scales the priors by them, and
+emulates anew.
 """
 
 import sys

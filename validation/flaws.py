@@ -1,7 +1,7 @@
 """Coverage and sharpness on records with the flaws of real ones, with nothing stated but the physics.
 
-Usage: mpirun -n 2 python validation/flaws.py FILE [SEEDS [FLAW ...]]. Each run adds a row to FILE, and the runs
-that it already holds are not repeated.
+Usage: mpirun -n 2 python validation/flaws.py FILE [SEEDS [FLAW ...]]. Each run adds a row to FILE, and the
+runs that it already holds are not repeated.
 """
 
 import sys
@@ -16,7 +16,7 @@ from mpi4py import MPI
 import adr_inverse as adr
 
 ON = 0.05  # of the true peak: the release counts as on above it
-COLUMNS = "site flaw seed covered error width band probability from_zero converged r_hat seconds".split()
+HEADER = "site,flaw,seed,covered,error,width,band,probability,from_zero,converged,r_hat,seconds\n"
 
 
 def case_of(site, flaw, seed):
@@ -64,7 +64,7 @@ def summary(rows):
 def main(file, seeds=40, *flaws):
     world = MPI.COMM_WORLD
     if not world.rank and not file.exists():
-        file.write_text(",".join(COLUMNS) + "\n")
+        file.write_text(HEADER)
     done = world.bcast(None if world.rank else set(pd.read_csv(file).iloc[:, :3].itertuples(False, None)))
     runs = [
         (site, flaw, seed)

@@ -35,7 +35,8 @@ def measured(seed, truth, changes):
         "inference.seed": seed,
         "readings.noise_sd": 0.03,
     }
-    return {"readings.path": adr.simulate(PLUME.replace(fine | changes)).readings, "inference.seed": seed}
+    readings = adr.simulate(PLUME.replace(fine | changes)).readings
+    return {"readings": {"path": readings, "accuracy": 0}, "inference.seed": seed}
 
 
 def total_row(name, case, truth):

@@ -13,6 +13,7 @@ from . import events
 from .conditional import Conditional
 from .model import Model, Part, State
 from .noise import FLOOR, SHARE
+from .reshaping import resample
 from .sizes import LARGEST_SCORE
 from .start import deconvolve
 from .terms import Events
@@ -61,7 +62,7 @@ class Chain:
         transport = np.r_[numbers, rng.normal(0, 0.3, size - len(numbers))]
         return cls(rng, deconvolve(model, transport, rng)[1], np.zeros(model.count), transport, np.eye(size))
 
-    def run(self, model: Model, warmed: Sequence[float]) -> list[Draw]:
+    def run(self, model: Model, warmed: Array) -> list[Draw]:
         """A sweep for each of `warmed`, the share of the warm-up that is done. Tuning ends at one."""
         sweeper = _Sweeper(self, model)
         draws = [sweeper.sweep(share, number) for number, share in enumerate(warmed)]
@@ -150,7 +151,7 @@ class _Sweeper:
             mean[now.blocks[at].columns] += now.blocks[at].basis[:, 0]
         visits = VISITS if self.rng.random() < 0.8 else 1  # a short run passes where the true test is strict
         pull += precision @ mean[term.columns]
-        after = events.resample(table, term.outline, precision, pull, visits, self.rng)
+        after = resample(table, term.outline, precision, pull, visits, self.rng)
         found = [Part(index, row[: events.SCORES].copy(), np.zeros(events.MODES)) for row in after]
         with contextlib.suppress(np.linalg.LinAlgError):
             if len(table) or len(after):

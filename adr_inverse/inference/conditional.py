@@ -57,8 +57,8 @@ class Conditional:
     ) -> None:
         self.model, self.state, self.reference = model, state, reference
         same_design = like is not None and like.state.transport is state.transport
-        same_noise = like is not None and like.reference is reference
-        same_noise = same_noise and like.state.noise is state.noise and like.state.outliers is state.outliers
+        same_noise = like is not None and like.reference is reference and like.state.noise is state.noise
+        same_noise = like is not None and same_noise and like.state.outliers is state.outliers
         if design is None:
             design = like.design if like and same_design else model.responses.at(state.transport)
         if design is None:
@@ -163,9 +163,9 @@ class Conditional:
     def correction(self) -> float:
         """The log of the true posterior over the Gaussian one, at these weights."""
         for block, (start, stop) in zip(self.blocks, self._ends, strict=True):
-            if block.walls is not None and len(block.walls):
-                if (block.walls[:, 1:] @ self.weights[start:stop] + block.walls[:, 0]).min() < 0:
-                    return -math.inf
+            walls = block.walls
+            if walls is not None and (walls[:, 1:] @ self.weights[start:stop] < -walls[:, 0]).any():
+                return -math.inf
         if self.model.noise.is_gaussian:
             return 0.0
         white = self._rows[:, -1] - self._rows[:, :-1] @ self.weights

@@ -13,7 +13,8 @@ FEWEST_EFFECTIVE = 50
 
 @dataclass(frozen=True)
 class Mixing:
-    """The R-hat and bulk effective sample size of (chains, draws, quantities). NaN for one that is constant."""
+    """The R-hat and bulk effective sample size of (chains, draws, quantities). NaN for one that is
+    constant."""
 
     r_hat: Array
     ess: Array

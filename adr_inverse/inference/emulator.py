@@ -1,4 +1,5 @@
-"""The design as a function of the uncertain numbers: a spline through full solves, refined where chains go."""
+"""The design as a function of the uncertain numbers: a spline through full solves, refined where chains
+go."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -110,7 +111,8 @@ class Emulator:
 
 
 def find_modes(model: Model, emulator: Emulator, seed: Sequence[int], team: Team) -> Array:
-    """Scores of the numbers, the most probable first, where pilot chains end that start at the best points."""
+    """Scores of the numbers, the most probable first, where pilot chains end that start at the best
+    points."""
     count, points = emulator.physics.count, list(emulator.points)
 
     def misfit(at: int) -> float:

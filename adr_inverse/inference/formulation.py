@@ -129,7 +129,8 @@ class Formulation:
 
     @cached_property
     def seen(self) -> list[bool]:
-        """Whether a sensor sees each source. A stated prior may be wide enough to show through a faint map."""
+        """Whether a sensor sees each source. A stated prior may be wide enough to show through a faint
+        map."""
         return [
             bool(lasting > UNSEEN * typical or lasting * (source.prior.sd or 0) > UNSEEN * self.size)
             for source, lasting, typical in zip(
@@ -141,7 +142,10 @@ class Formulation:
         source, nodes, on = self.sources[index], self.maps.nodes, self.on[index]
         heights = self.size / (self._strengths[index] + 1e-300)
         if not source.gaussian:
-            return Events(index, events.Source(np.array(nodes), on, *heights.tolist(), source.constant))
+            return Events(
+                index,
+                events.Source(np.array(nodes), on, float(heights[0]), float(heights[1]), source.constant),
+            )
         prior, span = source.prior, float(np.ptp(nodes))
         length = math.inf if source.constant else prior.length
         return Matern(
@@ -211,13 +215,13 @@ class Formulation:
     @cached_property
     def field_directions(self) -> Array | None:
         """The directions of the error factor that the sampler carries. The exact posterior takes all."""
-        factor, state = self.maps.error_factor, self.case.initial
+        factor, state, level = self.maps.error_factor, self.case.initial, np.asarray(self.maps.level)
         if factor is None or self.is_gaussian:
             return None
         directions = leading_directions(factor, FIELD_TOLERANCE)
         if self._mimics_inlet and not (state.infer or state.prior.sd or state.prior.gamma) and factor.any():
             # The level alone stands for the part that reads like it.
-            like = (self.maps.level - self.maps.level.mean()) @ factor @ directions
+            like = (level - level.mean()) @ factor @ directions
             directions = directions @ scipy.linalg.null_space(like[None])
         return directions
 

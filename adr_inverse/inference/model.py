@@ -79,7 +79,7 @@ class Model:
             rng.standard_normal(),
             rng.choice(len(OUTLIER_FACTORS), self.count, p=chances).astype(np.int8),
             tuple(parts),
-            rng.standard_normal(self.field.shape[1]),
+            rng.normal(size=len(self.field.T)),
         )
         mean, signal = self.read(design, coefficients, self.field_sd(state.field_sd) * state.field)
         covariance = self.noise.covariance(

@@ -50,8 +50,9 @@ def _parts(sizes: Array, shape: Array, least: float, signal: Array, outliers: Ar
 class NoiseModel:
     """`priors` are those of the sizes `KEYS`. The floor is a multiple of the sd that the observations give.
 
-    `precision` is a least sd, for the readings' rounding and the maps' tolerance. `outliers` says whether there may be any. In the
-    methods, `outliers` index `OUTLIER_FACTORS`, and `signal` is the part of `mean` that the flow carried.
+    `precision` is a least sd, for the readings' rounding and the maps' tolerance. `outliers` says whether
+    there may be any. In the methods, `outliers` index `OUTLIER_FACTORS`, and `signal` is the part of `mean`
+    that the flow carried.
     """
 
     observations: Observations

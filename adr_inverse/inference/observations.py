@@ -53,8 +53,8 @@ class Observations:
         return float(steps.min()) if 0 < 2 * len(steps) < len(found) else 0.0
 
     def despiked(self, values: Array, source_map: Array) -> Array:
-        """Each of the `values` as the median of itself and its neighbours, wherever those are so close in time
-        that no release could reach it alone."""
+        """Each of the `values` as the median of itself and its neighbours, wherever those are so close in
+        time that no release could reach it alone."""
         result = values.copy()
         for rows in groups(self.sensor).values():
             if len(rows) >= 8:

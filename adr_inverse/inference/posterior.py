@@ -1,4 +1,5 @@
-"""What the inference hands on: draws, or for a fully stated case the exact law, and what follows from them."""
+"""What the inference hands on: draws, or for a fully stated case the exact law, and what follows from
+them."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,8 +20,8 @@ type Law = Gaussian | Array
 
 @dataclass(frozen=True)
 class Periods:
-    """`weights`, (sources, nodes), integrate each history over the time that its total covers, and are zero for
-    a source that no sensor sees. `visible` marks the nodes that the readings can see."""
+    """`weights`, (sources, nodes), integrate each history over the time that its total covers, and are zero
+    for a source that no sensor sees. `visible` marks the nodes that the readings can see."""
 
     weights: Array
     visible: Array

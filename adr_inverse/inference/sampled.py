@@ -11,8 +11,8 @@ from ..bayes import Gaussian
 from . import noise as errors
 from .chain import Chain, Draw
 from .conditional import Conditional
-from .errors import DILUTION, MESH
 from .covariance import DRIFT, GAINS, MISFIT, OFFSETS, Covariance
+from .errors import DILUTION, MESH
 from .exact import initial_state
 from .formulation import Formulation
 from .linear import Linear
@@ -164,7 +164,8 @@ def _whole_state(starts: list[Gaussian], directions: Array | None, field_sd: flo
 
 def _log_evidence(found: Sample) -> float:
     """The mean log density plus the posterior's entropy, taken as a Gaussian's, among the draws with the most
-    frequent numbers of events (the Laplace–Metropolis estimate). Each reading's outlier factor counts alone."""
+    frequent numbers of events (the Laplace–Metropolis estimate). Each reading's outlier factor counts
+    alone."""
     model, draws = found.model, [draw for own in found.draws for draw in own]
     counts = [tuple(sorted(part.term for part in draw.state.parts)) for draw in draws]
     usual = Counter(counts).most_common(1)[0][0]

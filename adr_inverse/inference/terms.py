@@ -18,7 +18,8 @@ from .sizes import Size
 
 @dataclass(frozen=True)
 class Block:
-    """The coefficients of `columns` are `basis @ [1, w]` for standard normal w, with `walls @ [1, w] >= 0`."""
+    """The coefficients of `columns` are `basis @ [1, w]` for standard normal w, with `walls @ [1, w] >=
+    0`."""
 
     columns: slice
     basis: Array

@@ -110,7 +110,8 @@ def _answers(results: Results) -> list[dict[str, Any]]:
     histories = of_first_method(results, results.sources)
     answers: list[dict[str, Any]] = []
     for total in of_first_method(results, results.totals).to_dict("records"):
-        name, answer = total["source"], {"total": total, "figure": None}
+        name = total["source"]
+        answer: dict[str, Any] = {"total": total, "figure": None}
         if total["period"] and len(answers) < MOST_HISTORIES:
             rows = histories[histories["source"] == name]
             answer["figure"] = embed(charts.history(rows, results.clock, results.unconstrained.get(name, [])))

@@ -65,7 +65,8 @@ def place_sensors(case: Case | str | os.PathLike[str], out: Folder = None, *, co
 def assumptions(site: Site, maps: Maps) -> tuple[dict[str, float], Array, list[str]]:
     """With no readings to estimate them from, sizes that the case leaves out are assumed: those by key, each
     row's typical signal, and the assumptions in words."""
-    case, span, assumed = site.case, float(np.ptp(maps.nodes)), {}
+    case, span = site.case, float(np.ptp(maps.nodes))
+    assumed: dict[str, float] = {}
     signal = np.zeros(len(maps.time))
     for name, block in zip(maps.sources, np.split(maps.source_map, len(maps.sources), axis=1), strict=True):
         own = case.sources[name]
@@ -90,7 +91,7 @@ def _choose(site: Site, maps: Maps, learned: LearnedError | None, scene: Any) ->
     sizes, signal, assumed = assumptions(site, maps)
     noise = (
         sparse.eye_array(len(signal), format="csr")
-        * sizes.get("readings.noise_sd", case.readings.noise_sd) ** 2
+        * (case.readings.noise_sd or sizes["readings.noise_sd"]) ** 2
     )
     expected = Observations(
         site.rows.site, maps.time, signal + maps.offset, signal < 0, noise, True, 0 * signal

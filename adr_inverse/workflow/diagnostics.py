@@ -63,7 +63,8 @@ class Findings:
         )
         nodes = np.nan_to_num(nodes, nan=1.0).reshape(len(names), len(self.form.maps.nodes))
         reasons += [
-            f"the history of '{name}' has R-hat {own.max():.2f} at {self.when(self.form.maps.nodes[own.argmax()])}"
+            f"the history of '{name}' has R-hat {own.max():.2f} at "
+            f"{self.when(self.form.maps.nodes[own.argmax()])}"
             for name, own in zip(names, nodes, strict=True)
             if own.max() > HISTORY_R_HAT
         ]
@@ -90,22 +91,22 @@ class Findings:
             self.unconstrained[name] = _stretches(nodes, blind)
             if not self.form.seen[at]:
                 self.warnings.append(
-                    f"No sensor sees '{name}', so it has no history and no total. Check the flow's direction, "
-                    "or add a sensor downstream of it."
+                    f"No sensor sees '{name}', so it has no history and no total. Check the flow's "
+                    "direction, or add a sensor downstream of it."
                 )
             elif periods := _stretches(nodes, blind & counted):
                 self.warnings.append(
                     f"The readings do not constrain '{name}' from "
-                    f"{', '.join(self.when(*period) for period in periods[:MOST_LISTED])}. There the history, "
-                    "and its share of the total, follow the prior."
+                    f"{', '.join(self.when(*period) for period in periods[:MOST_LISTED])}. There the "
+                    "history, and its share of the total, follow the prior."
                 )
             own = histories[histories["source"] == name]
             negative = own[own["upper"] < 0]
             if own["mean"].sum() > 0 and negative["mean"].min() <= -0.2 * own["mean"].max():
                 self.warnings.append(
                     f"The history of '{name}' swings below zero near "
-                    f"{self.when(negative['time'][negative['mean'].idxmin()])}. If it cannot be negative, the "
-                    "model is wrong there and so is the history's shape: set nonnegative = true."
+                    f"{self.when(negative['time'][negative['mean'].idxmin()])}. If it cannot be negative, "
+                    "the model is wrong there and so is the history's shape: set nonnegative = true."
                 )
 
     def _blind(self, at: int) -> Array:
@@ -208,8 +209,9 @@ class Findings:
             ]
             effect = "Remove any that are faulty" if self.form.stated else "They count for next to nothing"
             self.warnings.append(
-                f"{len(self.outliers)} of the readings stand out from the rest as outliers: {'; '.join(listed)}"
-                f"{', and more in summary.json' * (len(self.outliers) > MOST_ROWS)}. {effect}."
+                f"{len(self.outliers)} of the readings stand out from the rest as outliers: "
+                f"{'; '.join(listed)}{', and more in summary.json' * (len(self.outliers) > MOST_ROWS)}. "
+                f"{effect}."
             )
         poor = sensors[
             sensors["left_out"] ** 2 > np.maximum(POOR_PREDICTION**2, 1 + 12 / sensors["readings"])
@@ -218,8 +220,8 @@ class Findings:
             names = ", ".join(f"'{name}'" for name in poor.nlargest(MOST_LISTED, "left_out")["sensor"])
             self.warnings.append(
                 f"The other sensors do not predict {names}: left out, the error is up to "
-                f"{poor['left_out'].max():.2g} times what is expected. Check position and calibration, or set "
-                "readings.offsets = true."
+                f"{poor['left_out'].max():.2g} times what is expected. Check position and calibration, or "
+                "set readings.offsets = true."
             )
 
     def _worst_misfit(self, table: pd.DataFrame) -> str:
@@ -244,8 +246,8 @@ class Findings:
             plain = level**2 * precision > 30
         if plain:
             self.warnings.append(
-                "The initial state is probably not what initial.known says: the readings fit far better with a "
-                f"background of about {level:.3g}. Remove initial.known to have it estimated."
+                "The initial state is probably not what initial.known says: the readings fit far better "
+                f"with a background of about {level:.3g}. Remove initial.known to have it estimated."
             )
 
     def model_error(self, ideal: Array | None) -> None:
@@ -257,7 +259,8 @@ class Findings:
                 _, _, low, high = (value[0] for value in summary(fit.estimates[key]).values())
                 if low > factor or high < 1 / factor:
                     self.warnings.append(
-                        f"The readings show {low:.3g} to {high:.3g} times the stated {word}. The results allow for that."
+                        f"The readings show {low:.3g} to {high:.3g} times the stated {word}. The results "
+                        "allow for that."
                     )
         if STORAGE in fit.estimates and np.mean(np.asarray(fit.estimates[STORAGE]) > 0) > 0.99:
             self.notes.append("The curves have the tails of a storage zone. The results allow for that.")
@@ -277,8 +280,8 @@ class Findings:
             and len(histories)
         ):
             self.notes.append(
-                "The discretisation error was not estimated, since that would cost more than the run. Repeat it "
-                "on a finer mesh to check."
+                "The discretisation error was not estimated, since that would cost more than the run. "
+                "Repeat it on a finer mesh to check."
             )
         if (
             len(histories)
@@ -288,14 +291,14 @@ class Findings:
         ):
             self.notes += verdict(fit.linear.problem).sentences
         if (stencil := self.site.stencil) and ideal is not None:
-            # Noise falls as 1/spacing² and truncation error grows as spacing², so they balance where they meet.
+            # Noise falls as 1/spacing², and truncation error grows as spacing².
             noise, leak = float(np.median(fit.sd)), _rms(fit.linear.error.sd)
             truncation = np.hypot(_rms((maps.source_map - ideal) @ histories), leak)
             best = stencil.spacing * np.clip(noise / (truncation or noise), 1e-4, 1e4) ** 0.25
             self.notes.append(
-                f"At a spacing of {stencil.spacing:.3g} and a lag of {stencil.lag:.3g}, the stencil's noise is "
-                f"{noise:.2g} and its truncation error {truncation:.2g}; both are in the intervals. At this noise "
-                f"level they balance at a spacing of about {best:.2g}."
+                f"At a spacing of {stencil.spacing:.3g} and a lag of {stencil.lag:.3g}, the stencil's noise "
+                f"is {noise:.2g} and its truncation error {truncation:.2g}; both are in the intervals. At "
+                f"this noise level they balance at a spacing of about {best:.2g}."
             )
 
     def projection(self, projection: Projection) -> pd.DataFrame:
@@ -306,13 +309,14 @@ class Findings:
             "information_lost": projection.information_lost,
         }
         self.notes.append(
-            f"The projection removes {projection.directions} directions and {projection.information_lost:.0%} of "
-            f"the information. The bias left is {projection.bias_left:.2g} of the posterior sd."
+            f"The projection removes {projection.directions} directions and "
+            f"{projection.information_lost:.0%} of the information. The bias left is "
+            f"{projection.bias_left:.2g} of the posterior sd."
         )
         if not projection.useful:
             self.warnings.append(
-                "Nothing useful is left after the projection: the model error can mimic all that the sources do. "
-                "Use the marginal method, or other sensors."
+                "Nothing useful is left after the projection: the model error can mimic all that the "
+                "sources do. Use the marginal method, or other sensors."
             )
         table = pd.DataFrame(projection.trade_off)
         return table.assign(chosen=table["directions"] == projection.directions)

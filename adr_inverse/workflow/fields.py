@@ -80,7 +80,8 @@ def plume_fields(model: Model, histories: Gaussian) -> Fields:
 
 
 def with_site(results: Results, site: Site, model: Model, posterior: Posterior, with_fields: bool) -> Results:
-    """The `results` with what only the PDE can add, at the draw of the numbers that is nearest their median."""
+    """The `results` with what only the PDE can add, at the draw of the numbers that is nearest their
+    median."""
     if site.case.uncertain():
         draws = np.concatenate(list(posterior.numbers))
         model = model.varied(site.case.at(draws[np.abs(draws - np.median(draws, axis=0)).sum(1).argmin()]))

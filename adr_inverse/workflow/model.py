@@ -303,7 +303,8 @@ class Model:
         ]
 
     def stencil_weights(self) -> tuple[Any, Array]:
-        """The matrix that turns a cluster's readings into the operator's, and the row of each one's centre."""
+        """The matrix that turns a cluster's readings into the operator's, and the row of each one's
+        centre."""
         site = self.site
         assert site.stencil is not None and site.case.transport is not None
         centres = site.stencil.members[:, 0]

@@ -1,5 +1,6 @@
 """Posteriors as the tables of `Results`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ def summary(law: Law) -> dict[str, Array]:
     return dict(zip(STATISTICS, found, strict=True))
 
 
-def keyed_table(laws: dict[str, Law], key: str = "key") -> pd.DataFrame:
+def keyed_table(laws: Mapping[str, Law], key: str = "key") -> pd.DataFrame:
     rows = [[name, *(float(value[0]) for value in summary(law).values())] for name, law in laws.items()]
     return pd.DataFrame(rows, columns=[key, *STATISTICS])
 
@@ -72,7 +73,7 @@ def _budgets(posterior: Posterior, form: Formulation) -> list[dict[str, float] |
     # For a total T times an independent factor f: Var(f T) = E[f²] Var(T) + Var(f) E[T]², here over E[f²].
     square = np.exp(form.accuracy**2)
     causes["accuracy"] = (1 - 1 / square) / square * posterior.totals.mean((0, 1)) ** 2
-    whole = sum(causes.values()) + 1e-300
+    whole = np.sum([*causes.values()], axis=0) + 1e-300
     return [
         {name: float(values[at] / whole[at]) for name, values in causes.items()} if seen else None
         for at, seen in enumerate(form.seen)
@@ -113,7 +114,8 @@ def prediction_table(site: Site, fit: Fit) -> pd.DataFrame:
 
 
 def location_table(site: Site, draws: dict[str, Array]) -> pd.DataFrame | None:
-    """A histogram of each uncertain position, smoothed as much as best predicts each chain from the others."""
+    """A histogram of each uncertain position, smoothed as much as best predicts each chain from the
+    others."""
     tables = []
     for name, source in site.case.nominal().sources.items():
         if not (keys := [key for key in draws if key.startswith(f"sources.{name}.centre[")]):
