@@ -76,30 +76,30 @@ def prior_by_evidence(times, forward, data):
 
     sd, length = np.exp(minimize(cost, np.log([data.max(), END / 10]), method="Nelder-Mead").x)
     print(f"{NODES} nodes, prior sd {sd:.3g} and length {length:.3g}\n")
-    return matern(times, 0, sd, length)
+    return matern(times, 0, sd, length), {"mean": 0, "sd": sd, "length": length}
 
 
 def report(name, samples, seconds, times, truth):
     """Print one row. Returns the least and the median effective samples per second over the nodes."""
-    from adr_inverse.bayes.convergence import effective_size, r_hat
+    from adr_inverse.inference.convergence import Mixing
 
-    sizes = effective_size(samples)
+    mixing = Mixing.of(samples)
+    sizes = np.nan_to_num(mixing.ess)
     rates = np.array([sizes.min(), np.median(sizes)]) / seconds
     mean = np.interp(truth[0], times, samples.mean(axis=(0, 1)))
     error = np.linalg.norm(mean - truth[1]) / np.linalg.norm(truth[1])
     total = np.trapezoid(mean, truth[0]) / np.trapezoid(truth[1], truth[0]) - 1
     print(
-        f"| {name} | {seconds:.2f} | {rates[0]:.1f} | {rates[1]:.1f} | {np.nanmax(r_hat(samples)):.3f} "
+        f"| {name} | {seconds:.2f} | {rates[0]:.1f} | {rates[1]:.1f} | {np.nanmax(mixing.r_hat):.3f} "
         f"| {error:.3f} | {total:+.1%} | {(samples == 0).mean():.0%} |"
     )
     return rates
 
 
 def main():
-    from adr_inverse.bayes.truncated import sample_nonnegative
     from threadpoolctl import threadpool_limits
 
-    from adr_inverse.bayes.gaussian import condition
+    import adr_inverse as adr
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data_folder", type=Path)
@@ -109,12 +109,18 @@ def main():
     truth = np.loadtxt(arguments.data_folder / "true_history.csv", delimiter=",", skiprows=1).T
     times = np.linspace(0, END, NODES)
     forward = forward_matrix(places, times)
-    prior = prior_by_evidence(times, forward, data)
+    prior, stated = prior_by_evidence(times, forward, data)
 
+    maps = adr.Maps(forward, [f"{at:02}" for at in range(len(places))], END, times)
+    case = adr.Case(
+        sources={"source": {"prior": stated, "nonnegative": True}},
+        initial={"known": 0},
+        readings={"path": {"sensor": maps.sensor, "time": maps.time, "value": data}, "noise_sd": NOISE},
+    )
+    adr.run(case.replace({"inference.samples": 100}), maps=maps)  # for the imports
     with threadpool_limits(1):
         start = time.process_time()
-        posterior = condition(prior, forward / NOISE, data / NOISE)
-        samples = sample_nonnegative(posterior, np.ones(NODES, bool), np.random.default_rng(0), CHAINS, 500)
+        samples = adr.run(case, maps=maps).samples["source"]
         seconds = time.process_time() - start
     print("| Sampler | Seconds | Least ESS/s | Median ESS/s | R-hat | Error | Total's error | Exact zeros |")
     print("|---" * 8 + "|")

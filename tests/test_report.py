@@ -56,18 +56,23 @@ def make_results(
     totals = [
         {"method": method, "source": source}
         | interval(61 + index + 1 / 3, 2.0)
-        | {"truth": np.nan, "limit": 65.0, "exceedance": 0.034}
+        | {"truth": np.nan, "limit": 65.0, "exceedance": 0.034, "probability": 1.0}
+        | {"period": (0.0, clock.nodes[-1]), "budget": {"noise": 0.25, "accuracy": 0.75}}
         for index, method in enumerate(methods)
     ]
     times = np.tile(np.linspace(0.1, 0.9, count), len(names))
     fitted, noise = 55 + 5 * np.sin(5 * times), rng.standard_normal(len(times))
     noise[0] = 9
+    samples = truth + sd * rng.standard_normal((2, 50, 101))
     fit = {"sensor": np.repeat(names, count), "time": times * clock.nodes[-1], "value": fitted + noise}
     return Results(
         title=f"Release from {source}",
         clock=clock,
         sources=pd.concat(map(pd.DataFrame, histories), ignore_index=True),
         totals=pd.DataFrame(totals),
+        rates=pd.DataFrame([{"source": source, **interval(60.0, 3.0)}]),
+        timing=pd.DataFrame([{"source": source, "event": "start", **interval(0.2, 0.05)}]),
+        outliers=pd.DataFrame([{"row": 2, "sensor": names[0], "time": 0.1, "probability": 1.0}]),
         methods=pd.DataFrame(
             {"method": methods, "log_evidence": -1234.56, "error": np.nan, "coverage": 0.95}
         ),
@@ -82,7 +87,8 @@ def make_results(
         unconstrained={source: [(0.9 * clock.nodes[-1], clock.nodes[-1])]},
         warnings=["The chains have not converged. Run longer.", f"Sensor {names[1]} fits badly."],
         notes=["Two empty readings were dropped."],
-        samples={source: truth + sd * rng.standard_normal((2, 50, 101))},
+        samples={source: samples},
+        total_samples={source: np.trapezoid(samples, clock.nodes)},
         parameter_samples={"flow.velocity[0]": rng.normal(1, 0.1, (4, 30))},
         provenance={"seed": np.int64(3), "versions": {"numpy": "2.0"}, "input_hashes": {"case.toml": "ab12"}},
         diagnostics={"rms": np.float32(1.5), "ratio": np.inf},
@@ -191,9 +197,18 @@ def test_tables_keep_every_digit_and_hold_no_formula(written):
 def test_summary_is_strict_json_for_the_first_method(written):
     summary = json.loads((written[1] / "summary.json").read_text(), parse_constant=pytest.fail)
     mean = 61 + 1 / 3
-    total = {"mean": mean, "sd": 2, "lower": mean - 4, "upper": mean + 4, "limit": 65, "exceedance": 0.034}
+    total = {
+        "mean": mean,
+        "sd": 2,
+        "lower": mean - 4,
+        "upper": mean + 4,
+        "limit": 65,
+        "exceedance": 0.034,
+        "probability": 1.0,
+    }
+    total |= {"period": [0, 7200], "budget": {"noise": 0.25, "accuracy": 0.75}}
     assert summary["totals"] == {"+<b>": total}
-    assert (summary["format_version"], summary["method"], summary["seed"]) == (1, "marginal", 3)
+    assert (summary["format_version"], summary["method"], summary["seed"]) == (2, "marginal", 3)
     assert summary["parameters"]["flow.velocity[0]"]["r_hat"] is None
     assert summary["diagnostics"] == {"rms": 1.5, "ratio": None}
     assert summary["log_evidence"] == {"marginal": -1234.56, "approximate": -1234.56}
@@ -205,7 +220,7 @@ def test_posterior_opens_in_xarray_and_arviz(written):
 
     results, folder = written
     with xarray.open_dataset(folder / "posterior.nc") as root:
-        assert root.attrs["format_version"] == 1
+        assert root.attrs["format_version"] == 2
         mean = root["mean"].sel({"method": "approximate", "source": "+<b>"})
         np.testing.assert_array_equal(mean, results.sources["mean"][101:])
         assert root["time"][-1] == np.datetime64("2024-05-17T08:00")

@@ -59,9 +59,9 @@ def test_tables_and_figures(out):
 
 @pytest.mark.parametrize("stated", [True, False])
 def test_a_wrongly_known_initial_state_is_named(stated):
-    changes = {"initial": {"known": 0, "truth": 50}, "inference.methods": ["marginal"]}
+    changes = {"initial": {"known": 0, "truth": 50}, "inference": {"samples": 100}}
     results = adr.run(study_case(changes | ({} if stated else {"sources.amplitude.prior": None})))
-    assert "initial.known" in results.warnings[0]
+    assert "initial.known" in " ".join(results.warnings[:2])
 
 
 def test_the_study_with_nothing_stated(out):
@@ -70,7 +70,7 @@ def test_the_study_with_nothing_stated(out):
         "initial": None,
         "sources.amplitude.prior": None,
         "readings": {"path": readings},
-        "inference": None,
+        "inference": {"samples": 100},
     }
     results = adr.run(study_case(silent))
     assert results.methods["error"].iloc[0] < 0.3

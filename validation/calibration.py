@@ -55,12 +55,12 @@ def rank(truth, draws, rng):
     return (np.sum(draws < truth) + rng.random() * (1 + np.sum(draws == truth))) / (draws.size + 1)
 
 
-def ranks(seed, chains=2, draws=200):
+def ranks(seed, chains=4, draws=400):
     rng, made, team = np.random.default_rng(seed), model(), Team().alone()
     state, coefficients, values = made.simulate(rng)
     observations = replace(made.noise.observations, value=values)
     given = replace(made, noise=replace(made.noise, observations=observations))
-    warm = warm_up(given, [np.zeros(1)] * chains, [seed], team)
+    warm = warm_up(given, rng.normal(size=(chains, 1)), [seed], team)
     found = sample(given, warm.chains, draws, team, lambda _: True)
 
     def quantities(state, coefficients):

@@ -57,9 +57,10 @@ class Chain:
     modes: Sequence[Array] = ()
 
     @classmethod
-    def start(cls, model: Model, numbers: Array, rng: np.random.Generator) -> "Chain":
+    def start(cls, model: Model, scores: Array, rng: np.random.Generator) -> "Chain":
+        """`scores` are the transport's first ones. The rest start near zero."""
         size = model.responses.dimension
-        transport = np.r_[numbers, rng.normal(0, 0.3, size - len(numbers))]
+        transport = np.r_[scores, rng.normal(0, 0.3, size - len(scores))]
         return cls(rng, deconvolve(model, transport, rng)[1], np.zeros(model.count), transport, np.eye(size))
 
     def run(self, model: Model, warmed: Array) -> list[Draw]:

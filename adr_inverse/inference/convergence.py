@@ -21,10 +21,10 @@ class Mixing:
 
     @classmethod
     def of(cls, draws: Array, with_ess: bool = True) -> "Mixing":
-        from arviz_stats.base import array_stats
-
         r_hat, ess = np.full((2, draws.shape[-1]), np.nan)
         if (varies := np.ptp(draws, axis=(0, 1)) > 0).any():
+            from arviz_stats.base import array_stats
+
             with np.errstate(invalid="ignore", divide="ignore"):
                 r_hat[varies] = array_stats.rhat(draws[..., varies], chain_axis=0, draw_axis=1)
                 if with_ess:

@@ -24,6 +24,7 @@ from .events import (
     propose,
 )
 
+SCREEN = 4.0  # log odds, up to which a birth may be rejected by a rough evidence
 STEPS = 25  # on one event, in each visit
 DEATHS, REDRAWS = 0.1, 0.2  # shares of the steps on an event
 
@@ -135,15 +136,16 @@ def _walk(
     for _ in range(steps):
         kind, absent = rng.random(), len(weights) == 0
         if absent or kind < DEATHS:
-            trial, sign = draw_scores(rng) if absent else scores, 1 if absent else -1
+            trial = draw_scores(rng) if absent else scores
             aim = rng.standard_normal() if absent and kind < 0.5 else math.nan
             rough, log_ratio = _birth_odds(trial, source, precision, pull, aim)
-            if not sign * (rough + log_ratio + log_odds + math.log(DEATHS)) > math.log(rng.random()):
-                continue
+            log_ratio += log_odds + math.log(DEATHS)
+            screen = min(max(rough + log_ratio, -SCREEN), 0.0)
             if not absent:
-                weights = weights[:0] if rough - evidence > math.log(rng.random()) else weights
+                weights = weights[:0] if screen - log_ratio - evidence > math.log(rng.random()) else weights
+            if not (absent and screen > math.log(rng.random())):
                 continue
-            log_ratio, noise = -rough, _noise(root[:0], centre, weights, MODES, rng)
+            log_ratio, noise = log_ratio - screen, _noise(root[:0], centre, weights, MODES, rng)
         elif kind < DEATHS + REDRAWS:
             angle = math.pi / 2 * rng.random()
             fresh = math.cos(angle) * noise + math.sin(angle) * _noise(root[:0], centre, weights, MODES, rng)

@@ -9,11 +9,11 @@ import numpy as np
 from ..arrays import Array
 from ..parallel import Team
 from ..progress import tracked
-from .chain import Chain, Draw
+from .chain import EARLY, Chain, Draw
 from .model import Model
 
 CHAINS = 4
-WARM_UP = 50  # sweeps
+WARM_UP = 44  # sweeps
 STRETCH = 25  # sweeps between two reports of progress
 LONGEST = 4  # times the first run's length
 
@@ -53,9 +53,14 @@ def advance(model: Model, chains: Sequence[Chain], sweeps: int, team: Team, warm
 
 def warm_up(model: Model, starts: Sequence[Array], seed: Sequence[int], team: Team) -> Sample:
     """A chain from each of the `starts`, which are scores of the uncertain numbers; with its last draws."""
-    chains = team.spread(
-        lambda at: Chain.start(model, starts[at], np.random.default_rng([*seed, at])), range(len(starts))
-    )
+
+    def started(at: int) -> Chain:
+        # Events that were found under the wrong transport linger, so they are found again under the right one.
+        chain = Chain.start(model, starts[at], np.random.default_rng([*seed, at]))
+        chain.run(model, np.linspace(0, EARLY, 7 * bool(model.responses.dimension), endpoint=False))
+        return Chain.start(model, chain.state.transport, chain.rng)
+
+    chains = team.spread(started, range(len(starts)))
     found = advance(model, chains, WARM_UP, team, (0, 1))
     return Sample(model, found.chains, [own[-WARM_UP // 4 :] for own in found.draws])
 

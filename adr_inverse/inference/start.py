@@ -8,8 +8,6 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d, uniform_filter1d
-from scipy.optimize import minimize
 
 from ..arrays import Array
 from . import events
@@ -25,6 +23,8 @@ MOST_EVENTS = 16
 
 def deconvolve(model: Model, transport: Array, rng: np.random.Generator) -> tuple[float, State]:
     """A first state at this `transport`, and the misfit of the deconvolution behind it."""
+    from scipy.optimize import minimize
+
     noise, count = model.noise, model.count
     scores = np.r_[0.0, rng.normal(-1, 0.5, len(noise.priors) - 1)]
     single = [(at, term) for at, term in enumerate(model.terms) if not isinstance(term, Events)]
@@ -77,6 +77,8 @@ def deconvolve(model: Model, transport: Array, rng: np.random.Generator) -> tupl
 
 def _segments(history: Array, constant: bool, rng: np.random.Generator) -> list[Array]:
     """The history cut where it falls far below the peaks on both sides."""
+    from scipy.ndimage import maximum_filter1d, uniform_filter1d
+
     if constant:
         return [history]
     smooth, reach = uniform_filter1d(history, 3), max(len(history) // 16, 1)

@@ -37,8 +37,8 @@ def assess(site: Site, setting: Setting, posteriors: dict[str, Posterior]) -> Re
     found = Findings(site, form, first, fit)
     mixing = found.convergence(numbers)
     parameters = summaries.keyed_table({key: draws[..., None] for key, draws in numbers.items()})
-    found.sources(next(iter(tables.values()))[0])
     found.residuals()
+    found.sources(next(iter(tables.values()))[0])
     found.model_error(setting.ideal)
     projection = posteriors["projected"].projection if "projected" in posteriors else None
     histories = np.split(first.histories, max(len(names), 1), axis=2)
@@ -67,7 +67,7 @@ def assess(site: Site, setting: Setting, posteriors: dict[str, Posterior]) -> Re
         diagnostics=found.figures | {"dropped_readings": site.measured.dropped if site.measured else 0},
         predictions=summaries.prediction_table(site, fit) if site.predicted else None,
         spectrum=_spectrum(fit) if site.case.initial.infer else None,
-        location=summaries.location_table(site, numbers),
+        location=summaries.location_table(site, numbers) if numbers else None,
     )
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.ndimage import gaussian_filter
 from scipy.special import ndtr
 
 from ..arrays import Array
@@ -116,6 +115,8 @@ def prediction_table(site: Site, fit: Fit) -> pd.DataFrame:
 def location_table(site: Site, draws: dict[str, Array]) -> pd.DataFrame | None:
     """A histogram of each uncertain position, smoothed as much as best predicts each chain from the
     others."""
+    from scipy.ndimage import gaussian_filter
+
     tables = []
     for name, source in site.case.nominal().sources.items():
         if not (keys := [key for key in draws if key.startswith(f"sources.{name}.centre[")]):

@@ -28,7 +28,7 @@ def empty(tmp_path, monkeypatch):
 def test_priors_noise_and_values_repeat_no_pde_work(tmp_path, caplog, unseen):
     stated = {
         "sources.spill.prior": {"sd": 9, "length": 600},
-        "initial.prior.sd": 1,
+        "initial.prior": {"mean": 12, "sd": 1},
         "readings.noise_sd": 0.3,
     }
     case = Case.load(new(tmp_path)).replace(stated)
@@ -45,6 +45,9 @@ def test_priors_noise_and_values_repeat_no_pde_work(tmp_path, caplog, unseen):
     for changes in ({"sources.spill.prior.sd": 2}, {"initial.prior.sd": 5}, {"readings.noise_sd": 3}):
         total, stages = work(changes)
         assert (total != first, stages) == (True, [])
+    unstated = {"sources.spill.prior": None, "inference.samples": 100}
+    assert work(unstated)[1]  # the variants of the transport
+    assert work(unstated | {"inference.seed": 1})[1] == []
     logger = tmp_path / "logger.csv"
     logger.write_text(logger.read_text().replace(",12.", ",13."))
     assert work({})[1] == []

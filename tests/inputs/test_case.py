@@ -216,7 +216,7 @@ def test_a_matrix_of_ones_own():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format_version": 2}, "later release"),
+        ({"format_version": 3}, "later release"),
         ({"format_version": "one"}, "malformed"),
         ({"source_map": np.full((2, 2), np.nan)}, "finite numbers"),
         ({"source_map": np.ones((2, 3))}, "one column per source and node"),

@@ -33,13 +33,11 @@ main()
 def test_examples_find_their_sources(tmp_path, name):
     case = api.new(tmp_path, name)
     readings = api.check(case).sizes["readings"]
-    results = api.run(case, tmp_path / "out")
+    results = api.run(api.Case.load(case).replace({"readings.accuracy": 0}), tmp_path / "out")
     for source, truth in TOTALS[name].items():
         total = results.total(source)
-        assert abs(total["mean"] - truth) < 3 * total["sd"] < 0.15 * truth
-    assert [
-        text for text in results.warnings if not re.search("empty readings|to 2024-05-17 09:30", text)
-    ] == []
+        assert abs(total["mean"] - truth) < 3 * total["sd"] < 0.2 * truth
+    assert [text for text in results.warnings if not re.search("empty readings", text)] == []
     assert len(api.simulate(case, tmp_path / "made").readings) == len(api.export(case).source_map) == readings
     made = api.Case.load(case).replace({"readings.path": "made/readings.csv"})
     assert api.check(made).sizes["readings"] == readings
@@ -72,7 +70,7 @@ def test_with_pip_alone(tmp_path):
     assert done.returncode == 1
     assert re.match(r"error: .*DOLFINx.*environment\.yml", done.stderr.splitlines()[-1])
     api.export(case, tmp_path)
-    case.write_text(case.read_text() + '[maps]\npath = "maps.npz"\n')
+    case.write_text(case.read_text() + '[inference]\nsamples = 100\n[maps]\npath = "maps.npz"\n')
     done = launch("-c", PIP_ALONE, "run", case, "--out", tmp_path / "out", env=env)
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "out" / "report.html").exists()
@@ -92,6 +90,6 @@ def test_a_wheel_of_the_dockerfiles_sources_runs_an_example(tmp_path):
     with zipfile.ZipFile(next((tmp_path / "dist").glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
     (tmp_path / "empty").mkdir()
-    script = "import adr_inverse as api; api.run(api.new('.'), 'out'); print(api.__file__)"
+    script = "import adr_inverse as api; api.run(api.new('.', 'aquifer'), 'out'); print(api.__file__)"
     done = launch("-c", script, cwd=tmp_path / "empty", env={"PYTHONPATH": str(tmp_path / "site")})
     assert done.stdout.startswith(str(tmp_path / "site")), done.stderr

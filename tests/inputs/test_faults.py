@@ -43,8 +43,10 @@ def contents(folder):
 def finished(tmp_path_factory):
     """A case and its results, and another case that would give different ones."""
     home = tmp_path_factory.mktemp("faults")
-    run(new(home), home / "out")
-    text = (home / "case.toml").read_text() + "noise_sd = 0.35\n"
+    case, stated = new(home), "[initial]\nknown = 12\n[sources.spill.prior]\nsd = 20\nlength = 300\n"
+    case.write_text(case.read_text() + "noise_sd = 0.3\nbackground = 0\n" + stated)
+    run(case, home / "out")
+    text = case.read_text().replace("noise_sd = 0.3", "noise_sd = 0.35")
     (home / "other.toml").write_text(text + "[solver]\ncache = false\n")
     return home / "other.toml", home / "out"
 
@@ -53,7 +55,7 @@ def finished(tmp_path_factory):
     ("number", "moment"),
     [
         (signal.SIGINT, "Computing the sources"),
-        (signal.SIGTERM, "Inferring"),
+        (signal.SIGTERM, "Conditioning"),
         (signal.SIGINT, "/summary.json"),
         (signal.SIGKILL, "/summary.json"),
     ],
