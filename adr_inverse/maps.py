@@ -32,9 +32,9 @@ class Maps:
     state's prior fluctuation, per unit of its sd; `error_shape` records the prior that this assumed.
     `initial_map` acts on values at `points`.
 
-    `variants` hold [source_map, offset] for the `VARIANTS` of the model. For each source, `interior` is 1 if
-    its history is a rate, 0 if it is an inlet's concentration and NaN if that is not known; `typical` is the
-    concentration that a history of one would cause in a well-mixed domain.
+    `variants` hold [source_map, offset, level] for the `VARIANTS` of the model. For each source, `interior`
+    is 1 if its history is a rate, 0 if it is an inlet's concentration and NaN if that is not known; `typical`
+    is the concentration that a history of one would cause in a well-mixed domain.
     """
 
     source_map: Array
@@ -86,7 +86,7 @@ class Maps:
         for name in ("interior", "typical"):
             object.__setattr__(self, name, np.broadcast_to(getattr(self, name), len(self.sources)))
         for name, variant in self.variants.items():
-            shape = (count, self.source_map.shape[1] + 1)
+            shape = (count, self.source_map.shape[1] + 2)
             if name not in VARIANTS or variant.shape != shape or not np.isfinite(variant).all():
                 raise InputError(f"maps: the variant '{name}' is malformed. Export them again.")
         for name in (*_PER_READING, "time", "window"):
@@ -116,7 +116,7 @@ class Maps:
     def change(self, variant: str) -> Array | None:
         """What that variant adds to [source_map, offset], if it is at hand."""
         found = self.variants.get(variant)
-        return None if found is None else found - np.column_stack([self.source_map, self.offset])
+        return None if found is None else found[:, :-1] - np.column_stack([self.source_map, self.offset])
 
     def take(self, rows: Array) -> "Maps":
         import scipy.sparse as sparse

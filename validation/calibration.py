@@ -1,9 +1,9 @@
 """Simulation-based calibration (Talts and others, 2018): with truths drawn from the model itself, each one's
 rank among the posterior's draws is uniform.
 
-Usage: mpirun -n 2 python validation/calibration.py [CASES [whole]]. By default the sampler is given the very
-model that made the readings. With `whole` they go through `run`, which scales the priors by them, and
-emulates anew.
+Usage: mpirun -n 2 python validation/calibration.py [CASES [whole|censored]]. By default the sampler is given
+the very model that made the readings. With `whole` they go through `run`, which scales the priors by them,
+and emulates anew. With `censored`, the lowest 40% are non-detects.
 """
 
 import sys
@@ -55,10 +55,11 @@ def rank(truth, draws, rng):
     return (np.sum(draws < truth) + rng.random() * (1 + np.sum(draws == truth))) / (draws.size + 1)
 
 
-def ranks(seed, chains=4, draws=400):
+def ranks(seed, chains=4, draws=400, censored=0.0):
     rng, made, team = np.random.default_rng(seed), model(), Team().alone()
     state, coefficients, values = made.simulate(rng)
-    observations = replace(made.noise.observations, value=values)
+    limit = np.quantile(values, censored)
+    observations = replace(made.noise.observations, value=np.maximum(values, limit), censored=values < limit)
     given = replace(made, noise=replace(made.noise, observations=observations))
     warm = warm_up(given, rng.normal(size=(chains, 1)), [seed], team)
     found = sample(given, warm.chains, draws, team, lambda _: True)
@@ -108,9 +109,9 @@ def summary(table):
 
 
 if __name__ == "__main__":
-    team = Team()
+    team, kinds = Team(), {"whole": whole_ranks, "censored": lambda seed: ranks(seed, censored=0.4)}
     rows = team.spread(
-        whole_ranks if "whole" in sys.argv else ranks, range(int(sys.argv[1]) if sys.argv[1:] else 400)
+        kinds[sys.argv[2]] if sys.argv[2:] else ranks, range(int(sys.argv[1]) if sys.argv[1:] else 200)
     )
     if not team.rank:
         print(summary(pd.DataFrame(rows)).round(3))

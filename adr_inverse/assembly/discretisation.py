@@ -199,6 +199,10 @@ class Discretisation:
         )
         return self.sweeps.forward(self.observer, drives, states, weights)
 
+    def level(self) -> Array:
+        """The readings of an initial state of one."""
+        return self.forward([], np.ones((1, self.space.size)), np.zeros(0)).readings[:, 0]
+
     @cached_property
     def backward(self) -> tuple[Array, list[Factored]]:
         assert isinstance(self.sweeps, VaryingSweeps)

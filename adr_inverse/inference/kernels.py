@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, groups
 from ..maps import Maps
 from .compiled import compiled
 
@@ -132,6 +132,7 @@ class Kernels:
 
     A kernel is the `last` row of a sensor in order of lag, (sources, sensors, nodes), at the `lags` in steps.
     An entry is first found in the map at `first`, and is near its `sensor`'s kernel's mass between `edges`.
+    Each row has its sensor in `owner`, and its time since the start, in steps, in `centres`.
     """
 
     step: float
@@ -141,6 +142,8 @@ class Kernels:
     first: Array
     sensor: Array
     edges: Array
+    owner: Array
+    centres: Array
 
     @classmethod
     def of(cls, maps: Maps, count: int) -> "Kernels | None":
@@ -168,7 +171,7 @@ class Kernels:
         row, node = np.divmod(first, size)
         place = centres[row] - node - lags[sensor[row], 0]
         edges = np.column_stack([place, place + np.where(node, 1.0, 0.5)])
-        return cls(step, last, lags, index, first, sensor[row], edges)
+        return cls(step, last, lags, index, first, sensor[row], edges, sensor, centres)
 
     def split(self, source_map: Array) -> tuple[Array, Array]:
         """The kernels and the entries of a map."""
@@ -179,6 +182,20 @@ class Kernels:
 
     def entries(self, kernels: Array) -> Array:
         return _entries(kernels, self.sensor, self.edges)
+
+    def flushing(self, level: Array) -> Array:
+        """The kernels, (1, sensors, nodes), of the clean water that replaces a uniform initial state."""
+        kernels = np.zeros((1, *self.lags.shape))
+        for sensor, rows in groups(self.owner).items() if level.any() else ():
+            rows = rows[np.argsort(self.centres[rows])]
+            gone = np.interp(self.lags[sensor] + 0.5, np.r_[0, self.centres[rows]], np.r_[0, 1 - level[rows]])
+            kernels[0, sensor] = np.diff(gone, prepend=0)
+        return kernels
+
+    def flushed(self, kernels: Array) -> Array:
+        """The share of that state which those kernels have replaced by the time of each row."""
+        places = self.centres - self.lags[self.owner, 0] + 0.5
+        return _entries(kernels, self.owner, np.column_stack([0 * places, places]))[0]
 
     def travel_time(self, kernels: Array) -> float:
         """The mean over the sources of the lag to the sensors that see them best."""

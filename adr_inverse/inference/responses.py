@@ -36,8 +36,9 @@ def rounded(values: Array, scale: Array | float) -> Array:
 
 @dataclass(frozen=True)
 class Coding:
-    """A design as one vector, on which changes are linear. With `kernels` it holds those, what they miss of
-    the distinct entries, and the last three columns. Without, it is the whole matrix."""
+    """A design as one vector, on which changes are linear. With `kernels` it holds the sources' and the
+    uniform state's, what they miss of the distinct entries, and the last three columns. Without, it is the
+    matrix."""
 
     shape: tuple[int, int]
     sources: int
@@ -45,20 +46,18 @@ class Coding:
 
     def encode(self, matrix: Array, dispersion: float = 1.0) -> Array:
         """The vector that decodes to `matrix` at that factor on the dispersion."""
-        scale = np.abs(matrix).max(0)
-        if self.sources:
-            scale[:-3] = np.repeat(
-                scale[:-3].reshape(self.sources, -1).max(1), len(scale[:-3]) // self.sources
-            )
-        if self.kernels is None:
-            return rounded(matrix, scale).ravel()
-        own = scale[:-3].reshape(self.sources, -1)[:, :1]
-        kernels, entries = self.kernels.split(matrix[:, :-3])
-        kernels = self.kernels.travelled(rounded(kernels, own[..., None]), Travel(dispersion=1 / dispersion))
-        missed = rounded(entries, own) - self.kernels.entries(
-            self.kernels.travelled(kernels, Travel(dispersion=dispersion))
+        blocks = np.split(matrix[:, :-3], max(self.sources, 1), axis=1) + np.split(matrix[:, -3:], 3, axis=1)
+        matrix = np.hstack([rounded(block, np.abs(block).max(initial=0)) for block in blocks])
+        if (own := self.kernels) is None:
+            return matrix.ravel()
+        kernels, missed = own.split(matrix[:, :-3])
+        kernels = own.travelled(
+            np.vstack([kernels, own.flushing(matrix[:, -3])]), Travel(dispersion=1 / dispersion)
         )
-        return np.concatenate([kernels.ravel(), missed.ravel(), rounded(matrix[:, -3:], scale[-3:]).ravel()])
+        restored = own.travelled(kernels, Travel(dispersion=dispersion))
+        missed -= own.entries(restored[:-1])
+        matrix[:, -3] += own.flushed(restored[-1:])
+        return np.concatenate([kernels.ravel(), missed.ravel(), matrix[:, -3:].ravel()])
 
     @cached_property
     def _index(self) -> Array:
@@ -70,13 +69,13 @@ class Coding:
     def decode(self, vector: Array, travel: Travel | None, gains: Array) -> Array:
         if self.kernels is None:
             return vector.reshape(self.shape)
-        size = self.sources * self.kernels.lags.size
-        kernels = vector[:size].reshape(self.sources, *self.kernels.lags.shape)
-        entries = self.kernels.entries(self.kernels.travelled(kernels, travel) if travel else kernels)
-        values = vector[size:].copy()
-        own = values[: entries.size].reshape(entries.shape)
-        own += entries
-        own *= gains[:, None]
+        size = (self.sources + 1) * self.kernels.lags.size
+        kernels, values = vector[:size].reshape(-1, *self.kernels.lags.shape), vector[size:].copy()
+        kernels = self.kernels.travelled(kernels, travel) if travel else kernels
+        entries = values[: -3 * self.shape[0]].reshape(self.sources, -1)
+        entries += self.kernels.entries(kernels[:-1])
+        entries *= gains[:, None]
+        values[-3 * self.shape[0] :: 3] -= self.kernels.flushed(kernels[-1:])
         return values.take(self._index, mode="clip")  # faster than a check of the bounds
 
 
@@ -117,9 +116,9 @@ class Responses:
             key = SPEED if speed != 1 else DISPERSION if dispersion != 1 else MESH
             if key in self.errors:
                 other = design.copy()
-                other[:, -1] = variant[:, -1]
+                other[:, -1] = variant[:, -2]
                 if not (kernels and key == SPEED):  # the kernels follow the speed exactly
-                    other[:, :-3] = variant[:, :-1]
+                    other[:, :-3], other[:, -3] = variant[:, :-2], variant[:, -1] * (maps.level is not None)
                 changes.append(coding.encode(other, dispersion) - nominal)
                 self._variants.append((key, math.log(speed * dispersion)))
         changes += [coding.encode(np.insert(change, [-1, -1], 0, axis=1)) for change in learned]

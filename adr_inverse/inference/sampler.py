@@ -55,7 +55,7 @@ def warm_up(model: Model, starts: Sequence[Array], seed: Sequence[int], team: Te
     """A chain from each of the `starts`, which are scores of the uncertain numbers; with its last draws."""
 
     def started(at: int) -> Chain:
-        # Events that were found under the wrong transport linger, so they are found again under the right one.
+        # Events that were found under the wrong transport linger, so they are found again.
         chain = Chain.start(model, starts[at], np.random.default_rng([*seed, at]))
         chain.run(model, np.linspace(0, EARLY, 7 * bool(model.responses.dimension), endpoint=False))
         return Chain.start(model, chain.state.transport, chain.rng)

@@ -207,16 +207,12 @@ class Model:
         self.problem.release_factors()
         return SeenField(self.problem.prior, blocks, len(self.site.rows)), level
 
-    def level(self) -> Array:
-        """The readings of an initial state of one."""
-        return self.problem.forward([], np.ones((1, self.problem.space.size)), np.zeros(0)).readings[:, 0]
-
     def _error(self) -> Arrays:
         def compute() -> Arrays:
             from ..assembly.initial_state import fluctuation_by_modes
 
             if len(self.site.sites) > MOST_ADJOINT_SITES and not self.case.initial.infer:
-                return {"level": self.level(), "error_factor": fluctuation_by_modes(self.problem)}
+                return {"level": self.problem.level(), "error_factor": fluctuation_by_modes(self.problem)}
             seen, level = self.seen_field
             if not self.case.initial.infer:
                 del self.seen_field  # it may fill half of the memory
@@ -280,7 +276,7 @@ class Model:
         return replace(maps, variants={name: self.variant(name) for name in names})
 
     def variant(self, name: str) -> Array:
-        """[source_map, offset] for one of the `VARIANTS`."""
+        """[source_map, offset, level] for one of the `VARIANTS`."""
 
         def compute() -> Arrays:
             case, (speed, dispersion) = self.case, VARIANTS[name]
@@ -293,13 +289,13 @@ class Model:
             other = self.varied(
                 case.replace(changes | {"solver.tolerance": max(case.solver.tolerance, CHECK_TOLERANCE)})
             )
-            readings = other._responses(other._discretise(int(name == "finer")), False)[0]
-            return {
-                "variant": np.column_stack([readings[:, : self.columns], readings[:, self.columns :].sum(1)])
-            }
+            problem = other._discretise(int(name == "finer"))
+            unknown, known = np.split(other._responses(problem, False)[0], [self.columns], axis=1)
+            level = problem.level() if case.initial.known is None else np.zeros(len(known))
+            return {name: np.column_stack([unknown, known.sum(1), level])}
 
         return self.stages.result(f"Solving a {name} variant of the model", self.stages.sources, compute)[
-            "variant"
+            name
         ]
 
     def stencil_weights(self) -> tuple[Any, Array]:

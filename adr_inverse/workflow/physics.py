@@ -24,7 +24,9 @@ def physics_of(site: Site, model: Model, errors: list[str], learned: LearnedErro
 
     def solved_at(scores: Array) -> Maps:
         own = serial.varied(quick.at(scores))
-        return replace(own.maps(with_error=False), level=own.level() if case.initial.known is None else None)
+        return replace(
+            own.maps(with_error=False), level=own.problem.level() if case.initial.known is None else None
+        )
 
     def complete_at(scores: Array) -> Maps:
         own = model.varied(quick.at(scores))

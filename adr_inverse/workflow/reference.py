@@ -49,7 +49,7 @@ class LearnedError:
     def correct(self, maps: Maps) -> Maps:
         """The maps with the error's mean, which depends linearly on the histories."""
         mean = self.differences.mean(0)
-        variants = {name: variant + mean for name, variant in maps.variants.items()}
+        variants = {name: variant + np.pad(mean, ((0, 0), (0, 1))) for name, variant in maps.variants.items()}
         return replace(
             maps,
             source_map=maps.source_map + mean[:, :-1],

@@ -2,19 +2,17 @@
 
 from dataclasses import replace
 
+import approximations
 import numpy as np
 import pytest
-import records
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
 import adr_inverse as adr
 from adr_inverse.inference import covariance, events
-from adr_inverse.inference.errors import DISPERSION, SPEED, STAY, STORAGE
 from adr_inverse.inference.kernels import Kernels
 from adr_inverse.inference.reshaping import resample
-from adr_inverse.inference.responses import Coding, Responses, design_matrix
 from adr_inverse.inference.walls import glide, nearest_inside
 
 
@@ -103,18 +101,11 @@ def test_the_chain_on_events_matches_importance_sampling_from_their_prior(consta
 @pytest.mark.parametrize("site", ["reach", "plume"])
 def test_the_transport_errors_have_their_physical_form(site):
     """Against closed-form solutions with another speed and dispersion, and with a storage zone."""
-    maps = adr.export(adr.Case(**records.physics(site)).replace({"sensors.times": list(records.TIMES[::3])}))
-    coding = Coding(design_matrix(maps).shape, 1, Kernels.of(maps, len(maps.time)))
-    responses = Responses(maps, coding, [SPEED, DISPERSION, STORAGE, STAY])
-    history = 10 * np.exp(-0.5 * ((records.FINE - 50) / 6) ** 2)
-    for scores in ([0, 0, -1, 0], [1.6, -1.5, -1, 0], [-1.6, 1.5, -1, 0], [0, 0, 1.7, -0.3]):
-        found = responses.values(np.array(scores))
-        storage = found[STORAGE] and (found[STORAGE] * found[STAY], found[STORAGE])
-        v, d = found[SPEED], records.DIFFUSIVITY * found[SPEED] * found[DISPERSION]
-        exact = np.concatenate(
-            [records.transported(site, at, history, v, d, storage)[::3] for at in records.SENSORS[site]]
-        )
-        ours = responses.at(np.array(scores))[:, :-3] @ np.interp(maps.nodes, records.FINE, history)
-        assert np.abs(ours - exact).max() < 0.02 * exact.max()
-    changing = replace(maps, source_map=maps.source_map * (1 + maps.time[:, None] / 200))
-    assert Kernels.of(changing, len(maps.time)) is None
+    assert max(approximations.form_errors(site).values()) < 0.02
+
+
+def test_only_a_steady_flow_has_kernels():
+    times = np.arange(12.0)
+    steady = adr.Maps(np.tril(np.exp(times - times[:, None])), "a", times, times)
+    assert Kernels.of(steady, 12) is not None
+    assert Kernels.of(replace(steady, source_map=steady.source_map * (1 + times[:, None])), 12) is None
