@@ -70,7 +70,8 @@ def run(case: Path, /, *, out: Path) -> None:
         found = "no sensor sees it"
         if row["period"]:
             period = " to ".join(map(results.clock.label, row["period"]))
-            found = f"{_interval(row)} from {period}; chance of a release {row['probability']:.0%}"
+            found = f"{_interval(row)} from {period}"
+            found += f"; chance of a release {row['probability']:.0%}" * (row["probability"] >= 0)
         answers.append(f"total of {row['source']} ({row['method']}): {found}")
     answers += [f"{row['key']}: {_interval(row)}" for row in results.parameters.to_dict("records")]
     _say(*_warn(results.warnings), *answers, f"Open {out / 'report.html'}")

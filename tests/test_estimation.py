@@ -12,6 +12,8 @@ from scipy import integrate, stats
 
 import adr_inverse as adr
 from adr_inverse import bayes
+from adr_inverse.inference.errors import DISPERSION, SPEED, transport_errors
+from adr_inverse.inference.observations import Observations
 
 NODES = np.linspace(0, 1, 31)
 PULSE = np.exp(-0.5 * ((NODES - 0.35) / 0.06) ** 2)
@@ -53,7 +55,7 @@ def covers(results, truth=PULSE):
 def test_a_default_run_answers_what_users_ask(maps, tmp_path):
     box = 1.0 * ((NODES > 0.29) & (NODES < 0.61))
     frame = table(maps, box, extra=5.0)
-    frame.loc[[57, 101], "value"] += [0.12, -9999]
+    frame.loc[[57, 101, 102], "value"] += [0.12, -9999, -9999]
     results = run(maps, frame, tmp_path, readings={"accuracy": None}, inference={"samples": 200})
     summary = json.loads((tmp_path / "summary.json").read_text())
     total, timing = summary["totals"]["s"], summary["timing"]["s"]
@@ -63,7 +65,7 @@ def test_a_default_run_answers_what_users_ask(maps, tmp_path):
     assert total["period"][0] == 0 and 0.85 < total["period"][1] < 1
     assert [timing["start"]["mean"], timing["stop"]["mean"]] == pytest.approx([0.3, 0.6], abs=0.04)
     assert summary["rates"]["s"]["mean"] == pytest.approx(1, rel=0.2)
-    assert [row["row"] for row in summary["outliers"]] == [58, 102]
+    assert [row["row"] for row in summary["outliers"]] == [58, 102, 103]
     assert "row 58," in " ".join(results.warnings)
     stored = arviz.from_netcdf(tmp_path / "posterior.nc")["posterior"]
     assert float(stored["total"].mean()) == pytest.approx(total["mean"])
@@ -74,6 +76,36 @@ def test_a_default_run_answers_what_users_ask(maps, tmp_path):
         r_hat = arviz.rhat(stored)
     assert r_hat["total"].item() == pytest.approx(summary["diagnostics"]["r_hat"]["s"])
     assert r_hat["history"].max().item() == pytest.approx(summary["diagnostics"]["history_r_hat"]["s"])
+
+
+def test_a_late_near_sensor_and_a_high_limit_hide_nothing(maps):
+    frame = table(maps, noise=0.003).astype({"value": object})
+    frame.loc[[40, 41], "value"] = "<1000"
+    results = run(maps, frame[(frame["sensor"] != "s1") | (frame["time"] > 0.8)])
+    assert results.total("s")["period"][0] == 0 and results.total("s")["probability"] == 1 and covers(results)
+
+
+@pytest.mark.parametrize(
+    ("values", "step"), [([0] * 7 + [4.6], 0), ([0.274, 0.275, 0.275] * 4 + [0.3], 0.001)]
+)
+def test_rounding_is_told_from_exact_zeros(values, step):
+    readings = Observations(
+        *[np.zeros(len(values))] * 2, np.array(values), np.zeros(len(values), bool), None, False, 0
+    )
+    assert readings.resolution == pytest.approx(step)
+
+
+@pytest.mark.parametrize(
+    ("priors", "errors"),
+    [
+        (["flow.velocity[1]", "transport.transverse_dispersivity"], {SPEED, DISPERSION}),
+        (["flow.velocity[0]"], {DISPERSION}),
+        (["transport.diffusivity"], {SPEED}),
+    ],
+)
+def test_only_a_prior_on_the_same_number_replaces_its_error(priors, errors):
+    case = PLUME.replace(dict.fromkeys(priors, {"median": 0.5, "factor": 1.1}))
+    assert set(transport_errors(case, False)) & {SPEED, DISPERSION} == errors
 
 
 def test_no_release_is_said_to_be_none(maps):
@@ -169,6 +201,7 @@ def test_a_stated_case_is_the_plain_gaussian_posterior(maps):
     assert results.methods["log_evidence"].iloc[0] == pytest.approx(expected.log_evidence)
     total = expected.predict(np.trapezoid(np.eye(len(NODES)), NODES)[None])
     assert results.total("s")[["mean", "sd"]].tolist() == pytest.approx([total.mean[0], total.sd[0]])
+    assert np.isnan(results.total("s")["probability"]) and results.timing.empty
 
 
 def test_noise_and_background_are_found_in_any_units(maps):
@@ -204,6 +237,27 @@ def test_offsets_of_single_sensors(maps):
     results = run(maps, table(maps, extra=0.3 * (maps.sensor == "s2")), readings={"offsets": True})
     assert covers(results)
     assert results.sensors["rms"].max() < 1.3
+
+
+def test_maps_of_version_one_still_run(maps, tmp_path):
+    stored = {
+        key: getattr(maps, key)
+        for key in [
+            "source_map",
+            "sensor",
+            "time",
+            "nodes",
+            "sources",
+            "offset",
+            "window",
+            "background",
+            "level",
+            "error_factor",
+            "error_shape",
+        ]
+    }
+    np.savez(tmp_path / "maps.npz", format_version=1, **stored)
+    assert covers(run(adr.Maps.load(tmp_path / "maps.npz"), table(maps, extra=2.0)))
 
 
 def test_a_stated_case_names_an_outlier_too(maps):

@@ -57,7 +57,8 @@ class Clock:
         for start, stop in sorted([self._number(moment, key) for moment in period] for period in periods):
             if stop <= start:
                 raise InputError(
-                    f"{key}: {self.label(start)} to {self.label(stop)} is no period. Swap its ends."
+                    f"{key}: {self.label(start)} to {self.label(stop)} is no period. Let it end after it "
+                    "starts."
                 )
             covered += np.diff(np.clip(edges, max(start, reached), reached := max(stop, reached)))
         if not covered.any():

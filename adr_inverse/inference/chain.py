@@ -63,6 +63,15 @@ class Chain:
         transport = np.r_[scores, rng.normal(0, 0.3, size - len(scores))]
         return cls(rng, deconvolve(model, transport, rng)[1], np.zeros(model.count), transport, np.eye(size))
 
+    def refitted(self, draws: Sequence[Draw]) -> "Chain":
+        """With the transport's Gaussian moved half way to that of its own `draws`."""
+        scores = np.array([draw.state.transport for draw in draws])
+        shift, spread = scores.mean(0) - self.centre, scores - scores.mean(0)
+        covariance = (
+            self.root @ self.root.T + spread.T @ spread / len(draws) + np.outer(shift, shift) / 2
+        ) / 2
+        return replace(self, centre=self.centre + shift / 2, root=np.linalg.cholesky(covariance))
+
     def run(self, model: Model, warmed: Array) -> list[Draw]:
         """A sweep for each of `warmed`, the share of the warm-up that is done. Tuning ends at one."""
         sweeper = _Sweeper(self, model)
@@ -209,15 +218,17 @@ class _Sweeper:
 
     def move_transport(self) -> None:
         chain, rng, size = self.chain, self.rng, self.model.responses.dimension
-        for _ in range(TRANSPORT_MOVES):
-            # A turn about the fitted Gaussian: a whole one where that fits, and else a small step.
-            angle = min(chain.steps.setdefault("transport", 1.0) * 2 ** rng.normal(0, 0.7), math.pi / 2)
-            before = np.linalg.solve(chain.root, self.now.state.transport - chain.centre)
-            after = math.cos(angle) * before + math.sin(angle) * rng.standard_normal(size)
-            other, log_ratio = self._at_transport(chain.centre + chain.root @ after)
-            self._tune(
-                "transport", self._accept(other, log_ratio + (after @ after - before @ before) / 2), 0.3
+        for number in range(TRANSPORT_MOVES + 2 * self.model.responses.numbers):
+            # A turn about the fitted Gaussian, which is a whole one where that fits; or a step of its shape.
+            kind, scores = "walk" if number % 2 and number > 1 else "turn", self.now.state.transport
+            angle = min(chain.steps.setdefault(kind, 1.0) * 2 ** rng.normal(0, 0.7), math.pi / 2)
+            before, step = np.linalg.solve(chain.root, scores - chain.centre), rng.standard_normal(size)
+            after = (
+                math.cos(angle) * before + math.sin(angle) * step if kind == "turn" else before + angle * step
             )
+            other, log_ratio = self._at_transport(chain.centre + chain.root @ after)
+            log_ratio += (after @ after - before @ before) / 2 * (kind == "turn")
+            self._tune(kind, self._accept(other, log_ratio), 0.3)
         name = ("transport", int(rng.integers(size)))
         self._tune(
             name, self._accept(*self._at_transport(self._step(name, self.now.state.transport, name[1])[0]))

@@ -1,5 +1,7 @@
 """What a case states, and so which errors its model allows for."""
 
+import numpy as np
+
 from ..case import Case
 from ..case.sections import Source
 from ..maps import Maps
@@ -10,10 +12,6 @@ STORAGE = "discrepancy.storage.exchange"
 STAY = "discrepancy.storage.stay"
 MESH = "discrepancy.mesh"
 DILUTION = "discrepancy.dilution"
-_OWN_PRIORS = {
-    SPEED: ("flow.velocity", "flow.scale", "flow.inlets", "retardation"),
-    DISPERSION: ("diffusivity", "dispersivity"),
-}
 
 
 def estimates_background(case: Case) -> bool:
@@ -39,6 +37,13 @@ def transport_errors(case: Case, stated: bool) -> list[str]:
         return []
     if case.sensors.operator != "point":  # such readings do not follow the travel times
         return [MESH]
-    keys = " ".join(key for key in case.uncertain() if not key.startswith("sources."))
-    errors = [SPEED, DISPERSION, STORAGE, STAY] + [MESH] * (not case.model_error)
-    return [error for error in errors if not any(word in keys for word in _OWN_PRIORS.get(error, ()))]
+    keys, nominal = case.uncertain(), case.nominal()
+    fastest = np.argmax(np.abs(np.array(nominal.flow.velocity or [0])))
+    own_speed = any(
+        key.startswith(("flow.scale", "flow.inlets", f"flow.velocity[{fastest}]")) for key in keys
+    )
+    spreading = [
+        key for key in ("diffusivity", "longitudinal_dispersivity") if getattr(case.transport, key, 1)
+    ]
+    own_dispersion = all(f"transport.{key}" in keys for key in spreading)
+    return [SPEED] * (not own_speed) + [DISPERSION] * (not own_dispersion) + [STORAGE, STAY, MESH]

@@ -106,7 +106,7 @@ class Formulation:
     @cached_property
     def size(self) -> float:
         """The range of the readings, or their largest if no background is estimated."""
-        excess, largest = self._excess, float(np.abs(self.observations.value).max())
+        excess, largest = self._excess, float(np.abs(self.observations.filled).max())
         found = np.ptp(excess) if estimates_background(self.case) else np.abs(excess).max()
         # Where known inputs explain the readings, the size is theirs.
         size = max(float(found), float(np.ptp(self.maps.offset[: len(excess)]))) or largest or 1.0
@@ -125,7 +125,9 @@ class Formulation:
 
     def periods(self, source_map: Array) -> Periods:
         whole = [bool(source.prior.sd or source.constant) for source in self.sources]
-        return Periods.of(source_map[: len(self.observations)], self.maps.nodes, self.on, self.seen, whole)
+        sensors = groups(self.observations.sensor).values()
+        views = [np.linalg.norm(source_map[rows], axis=0).reshape(self.on.shape) for rows in sensors]
+        return Periods.of(views, self.maps.nodes, self.seen, whole)
 
     @cached_property
     def seen(self) -> list[bool]:
@@ -166,7 +168,7 @@ class Formulation:
         The state is then taken to be the background, plus no more than the readings show being flushed out.
         """
         unknown = self._has_state and self.case.initial.prior.mean is None and self.maps.level is not None
-        return unknown and not (self.maps.interior == 1).all()
+        return unknown and estimates_background(self.case) and not (self.maps.interior == 1).all()
 
     @cached_property
     def baseline(self) -> Baseline:
@@ -209,7 +211,7 @@ class Formulation:
             Size(span / 20, 2.5 if self.errors else 1.0, cap=span / 5),
             Size(0.05, 2.0, cap=0.5, chance=0.5) if self.errors else ABSENT,
         ]
-        least = max(PRECISION * size, observations.resolution / 2)
+        least = max(PRECISION * size, self.observations.resolution / 2 * (not observations.noise_stated))
         return NoiseModel(observations, tuple(sizes), least * (not self.stated), not self.stated)
 
     @cached_property

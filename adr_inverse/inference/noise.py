@@ -101,7 +101,7 @@ class NoiseModel:
         lengths, weights, white = _parts(sizes, self._shape, self.precision, signal, outliers)
         if len(self._censored):
             half = self.observations.filled[self._censored]
-            white[self._censored] += 4 * half**2
+            white[self._censored] += self.observations.value[self._censored] ** 2
             weights[self._censored, OFFSETS] += half
         return Covariance(self._gaps, lengths, weights, white)
 

@@ -1,11 +1,15 @@
 """The readings that a run conditions on."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array, groups
+
+FEWEST_STEPS = 5
+GROSS = 20.0  # times the range of the running median
 
 
 @dataclass(frozen=True)
@@ -40,26 +44,36 @@ class Observations:
             weights @ self.true_error,
         )
 
-    @property
+    @cached_property
     def filled(self) -> Array:
-        """The values, with half the limit for a non-detect."""
-        return np.where(self.censored, self.value / 2, self.value)
+        """The values, with half the limit for a non-detect. A limit above all else says nothing of their
+        size."""
+        highest = self.value[~self.censored].max(initial=self.value[self.censored].min(initial=np.inf))
+        return np.where(self.censored, np.minimum(self.value, highest) / 2, self.value)
 
     @property
     def resolution(self) -> float:
-        """The step to which the values were rounded, if most of them occur more than once; else zero."""
+        """The step to which the values were rounded, if they often move by just that; else zero."""
         found = self.value[~self.censored]
-        steps = np.diff(np.unique(found))
-        return float(steps.min()) if 0 < 2 * len(steps) < len(found) else 0.0
+        step = np.diff(np.unique(found)).min(initial=np.inf)
+        return (
+            float(step) if np.sum(np.abs(np.abs(np.diff(found)) / step - 1) < 0.01) >= FEWEST_STEPS else 0.0
+        )
 
     def despiked(self, values: Array, source_map: Array) -> Array:
-        """Each of the `values` as the median of itself and its neighbours, wherever those are so close in
-        time that no release could reach it alone."""
-        result = values.copy()
+        """The `values` without what no release could cause, for sizes and first guesses.
+
+        Where a release that reaches a reading also reaches its neighbours, it becomes the median of the
+        three. A short run of gross values there, or of grossly low ones anywhere, becomes the median of
+        seven.
+        """
+        narrow, wide, dense = values.copy(), values.copy(), np.zeros(len(values), dtype=bool)
         for rows in groups(self.sensor).values():
             if len(rows) >= 8:
-                around, own = np.pad(rows, 1, mode="reflect"), source_map[rows]
-                alike = np.einsum("ij,ij->i", own, source_map[around[:-2]] + source_map[around[2:]])
-                medians = np.median([values[around[:-2]], values[rows], values[around[2:]]], axis=0)
-                result[rows] = np.where(alike >= np.einsum("ij,ij->i", own, own), medians, values[rows])
-        return result
+                around = np.lib.stride_tricks.sliding_window_view(np.pad(rows, 3, mode="reflect"), 7)
+                own, beside = source_map[rows], source_map[around[:, 2]] + source_map[around[:, 4]]
+                dense[rows] = np.einsum("ij,ij->i", own, beside - own) >= 0
+                narrow[rows], wide[rows] = np.median(values[around[:, 2:5]], 1), np.median(values[around], 1)
+        limit = GROSS * np.ptp(wide) or np.inf
+        result = np.where(dense, narrow, values)
+        return np.where(np.where(dense, np.abs(result - wide), wide - result) > limit, wide, result)

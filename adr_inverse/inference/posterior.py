@@ -13,7 +13,8 @@ from ..bayes.gaussian import compress
 from ..design import Projection
 from .linear import Linear
 
-FAINT = 0.1  # of the usual sensitivity to a source: below it, a time is out of the readings' sight
+FAINT = 0.1  # of a sensor's usual sensitivity to a source: below it, a time is out of its sight
+WEAKEST = 1e-3  # of the best sensor's sensitivity: a weaker one sees nothing
 type Law = Gaussian | Array
 """A Gaussian, or draws with the quantities along the last axis."""
 
@@ -27,15 +28,16 @@ class Periods:
     visible: Array
 
     @classmethod
-    def of(cls, source_map: Array, nodes: Array, on: Array, seen: list[bool], whole: list[bool]) -> "Periods":
-        """A total covers the `whole` run where the case says what to expect of unseen times."""
+    def of(cls, views: list[Array], nodes: Array, seen: list[bool], whole: list[bool]) -> "Periods":
+        """`views` are each sensor's sensitivities to the nodes, (sources, nodes). A total covers the `whole`
+        run where the case says what to expect of unseen times."""
         lengths = trapezoid_weights(nodes)
-        sensitivity = np.linalg.norm(source_map, axis=0).reshape(on.shape) / lengths
-        weights, visible = np.zeros(sensitivity.shape), np.zeros(sensitivity.shape, dtype=bool)
+        weights, visible = np.zeros((len(seen), len(nodes))), np.zeros((len(seen), len(nodes)), dtype=bool)
         for at in np.flatnonzero(seen):
-            own = sensitivity[at]
-            usual = np.quantile(own, 0.5, weights=own * on[at] * lengths + 1e-300, method="inverted_cdf")
-            visible[at] = own >= FAINT * usual
+            own = np.array([view[at] for view in views])
+            own = own[own.max(1) >= WEAKEST * own.max()]
+            usual = np.quantile(own / lengths, 0.5, axis=1, weights=own + 1e-300, method="inverted_cdf")
+            visible[at] = (own / lengths >= FAINT * usual[:, None]).any(0)
             first, last = (0, len(nodes) - 1) if whole[at] else np.flatnonzero(visible[at])[[0, -1]]
             span = slice(min(first, len(nodes) - 2), max(last + 1, first + 2))
             weights[at, span] = trapezoid_weights(nodes[span])

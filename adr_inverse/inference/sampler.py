@@ -70,14 +70,15 @@ def sample(
 ) -> Sample:
     """So many `draws`, and then more until they are `enough` or the limit is reached.
 
-    Each extension drops the oldest quarter of the draws, in case the warm-up was
+    Each extension fits the proposals again and drops the oldest quarter of the draws, in case the warm-up was
     too short.
     """
     sweeps = -(-draws // len(chains))
     found = advance(model, chains, sweeps, team)
     while len(found.draws[0]) < LONGEST * sweeps and not team.first(lambda: enough(found)):  # noqa: B023
         count = len(found.draws[0])
-        more = advance(model, found.chains, min(3 * count // 4, LONGEST * sweeps - count + count // 4), team)
+        chains = [chain.refitted(own) for chain, own in zip(found.chains, found.draws, strict=True)]
+        more = advance(model, chains, min(3 * count // 4, LONGEST * sweeps - count + count // 4), team)
         kept = [old[count // 4 :] + new for old, new in zip(found.draws, more.draws, strict=True)]
         found = Sample(model, more.chains, kept)
     return found

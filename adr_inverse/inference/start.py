@@ -13,7 +13,7 @@ from ..arrays import Array
 from . import events
 from .conditional import Conditional
 from .model import Model, Part, State
-from .noise import FLOOR
+from .noise import FLOOR, OUTLIER_FACTORS
 from .terms import Baseline, Events
 
 ITERATIONS = 100
@@ -30,9 +30,9 @@ def deconvolve(model: Model, transport: Array, rng: np.random.Generator) -> tupl
     single = [(at, term) for at, term in enumerate(model.terms) if not isinstance(term, Events)]
     parts = tuple(replace(model.part(at, rng), scores=np.zeros(term.dimension)) for at, term in single)
     state = State(transport, scores, -1.0, np.zeros(count, np.int8), parts, np.zeros(model.field.shape[1]))
+    values = noise.observations.despiked(noise.observations.filled, model.responses.maps.source_map)
     smooth = replace(
-        noise.observations,
-        value=noise.observations.despiked(noise.observations.value, model.responses.maps.source_map),
+        noise.observations, value=np.where(noise.observations.censored, noise.observations.value, values)
     )
     blurred = replace(noise, observations=smooth, precision=max(noise.precision, FAINT * model.size))
     given = Conditional(replace(model, noise=blurred), state, np.zeros(count))
@@ -72,7 +72,11 @@ def deconvolve(model: Model, transport: Array, rng: np.random.Generator) -> tupl
         level = math.log(amounts[baseline.first] / baseline.level.median + 1, baseline.level.factor)
         parts = (*parts[:-1], replace(parts[-1], scores=np.array([level])))
     scores[FLOOR] = 0.5
-    return found.fun - given.log_evidence, replace(state, noise=scores.copy(), parts=(*parts, *found_parts))
+    spikes = np.abs(noise.observations.filled - smooth.filled) / (10 * FAINT * model.size)
+    outliers = (OUTLIER_FACTORS[:-1].searchsorted(spikes) * noise.outliers).astype(np.int8)
+    return found.fun - given.log_evidence, replace(
+        state, noise=scores.copy(), outliers=outliers, parts=(*parts, *found_parts)
+    )
 
 
 def _segments(history: Array, constant: bool, rng: np.random.Generator) -> list[Array]:

@@ -59,7 +59,8 @@ def history_tables(
         "truth": (truth * weights).sum(1) * seen,
         "limit": limits,
         "exceedance": _above(law, limits) * seen,
-        "probability": _above(law, np.zeros(len(names))) * seen,
+        # A Matérn process is never exactly zero, so its prior has settled that question.
+        "probability": _above(law, np.array([np.nan if own.gaussian else 0 for own in form.sources])) * seen,
         "period": [tuple(nodes[own > 0][[0, -1]].tolist()) if own.any() else None for own in weights],
         "budget": _budgets(posterior, form) if posterior.fit else None,
     }
@@ -90,7 +91,7 @@ def release_tables(form: Formulation, posterior: Posterior) -> tuple[pd.DataFram
         counted = on | bool(source.on or source.constant or (source.gaussian and not source.nonnegative))
         found = (own * counted) @ weights / np.maximum(counted @ (weights * allowed), 1e-300)
         rates[name] = found[:, None] * (1 if form.seen[at] else np.nan)
-        if len(on := on[on.any(1)]):
+        if not source.gaussian and len(on := on[on.any(1)]):
             ends = {"start": nodes[on.argmax(1), None], "stop": nodes[::-1][on[:, ::-1].argmax(1), None]}
             timing += [[name, *row] for row in keyed_table(ends).to_numpy()]
     return keyed_table(rates, "source"), pd.DataFrame(timing, columns=["source", "event", *STATISTICS])
