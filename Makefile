@@ -16,7 +16,7 @@ study: $(STAMP)
 	mpirun -n $(RANKS) adr-inverse study --out out/study
 
 test: lint
-	pytest -q
+	pytest -q -n 2 --dist loadfile
 	mpirun -n 2 pytest -q -m mpi -p no:cacheprovider
 
 lint: $(STAMP)

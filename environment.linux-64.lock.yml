@@ -47,6 +47,7 @@ dependencies:
   - eigen-abi=5.0.1.80=hf414acd_3
   - et_xmlfile=2.0.0=pyhd8ed1ab_1
   - exceptiongroup=1.3.1=pyhd8ed1ab_0
+  - execnet=2.1.2=pyhd8ed1ab_0
   - fenics-basix-nanobind-abi=2.19=py311hc17270f_0
   - fenics-basix=0.11.0=py312h9f08889_0
   - fenics-dolfinx=0.11.0=py312h347f9e7_101
@@ -265,6 +266,7 @@ dependencies:
   - pygments=2.21.0=pyhcf101f3_0
   - pyparsing=3.3.3=pyh5ded981_0
   - pytest-timeout=2.4.0=pyhd8ed1ab_0
+  - pytest-xdist=3.8.0=pyhd8ed1ab_0
   - pytest=9.1.1=pyhc364b38_2
   - python-dateutil=2.9.0.post0=pyhe01879c_2
   - python-gil=3.12.15=hd8ed1ab_2

@@ -43,6 +43,7 @@ dependencies:
   - pip
   - pytest>=8,<10
   - pytest-timeout>=2.3,<3
+  - pytest-xdist>=3.6,<4
   - pyyaml>=6,<7
   - ruff>=0.16,<0.17
   - scipy-stubs

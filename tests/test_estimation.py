@@ -104,7 +104,7 @@ def test_rounding_is_told_from_exact_zeros(values, step):
     ],
 )
 def test_only_a_prior_on_the_same_number_replaces_its_error(priors, errors):
-    case = PLUME.replace(dict.fromkeys(priors, {"median": 0.5, "factor": 1.1}))
+    case = PLUME.replace({key: {"median": 0.5, "factor": 1.1} for key in priors})
     assert set(transport_errors(case, False)) & {SPEED, DISPERSION} == errors
 
 
@@ -129,7 +129,7 @@ def test_a_constant_rate_between_stated_times(maps):
         maps, table(maps, 3 * on), sources={"s": {"constant": True, "on": [[0.2, 0.4], [0.3, 0.5]]}}
     )
     rate = results.rates.iloc[0]
-    assert rate["lower"] < 3 < rate["upper"] < 3.4
+    assert abs(rate["mean"] - 3) < 3 * rate["sd"] < 0.4
     np.testing.assert_allclose(results.sources["mean"], rate["mean"] * on, atol=1e-9)
     assert results.total("s")["mean"] == pytest.approx(0.3 * rate["mean"])
 
@@ -240,22 +240,8 @@ def test_offsets_of_single_sensors(maps):
 
 
 def test_maps_of_version_one_still_run(maps, tmp_path):
-    stored = {
-        key: getattr(maps, key)
-        for key in [
-            "source_map",
-            "sensor",
-            "time",
-            "nodes",
-            "sources",
-            "offset",
-            "window",
-            "background",
-            "level",
-            "error_factor",
-            "error_shape",
-        ]
-    }
+    later = ("variants", "interior", "typical", "initial_map", "points")
+    stored = {key: value for key, value in vars(maps).items() if key not in later}
     np.savez(tmp_path / "maps.npz", format_version=1, **stored)
     assert covers(run(adr.Maps.load(tmp_path / "maps.npz"), table(maps, extra=2.0)))
 

@@ -286,6 +286,7 @@ class Model:
                 f"transport.{key}": factor * getattr(case.transport, key) for key, factor in factors.items()
             }
             changes["flow.scale"] = speed * case.flow.scale  # type: ignore[operator]
+            changes["solver.method"] = "auto"
             other = self.varied(
                 case.replace(changes | {"solver.tolerance": max(case.solver.tolerance, CHECK_TOLERANCE)})
             )

@@ -108,7 +108,7 @@ def test_a_late_start_in_other_units_with_each_scheme(scheme):
 
 
 @pytest.mark.mpi
-def test_sensors_that_the_plume_never_reaches_leave_the_prior():
+def test_sensors_that_the_plume_never_reaches_give_no_number():
     changes = {
         "flow": uniform(1),
         "transport.diffusivity": 0.005,
@@ -118,8 +118,9 @@ def test_sensors_that_the_plume_never_reaches_leave_the_prior():
     case = box_case([10], 0.01, [0.5, 3], [0.5, 1], changes)
     check(np.abs(export(case).source_map).max(), 1e-12)
     results = run(case)
-    assert results.sources["mean"].to_numpy() == pytest.approx(1, abs=1e-6)
-    assert results.sources["sd"].to_numpy() == pytest.approx(2, rel=1e-6)
+    assert (
+        results.sources[["mean", "sd"]].isna().all(axis=None) and "No sensor sees 'a'" in results.warnings[0]
+    )
     assert results.unconstrained["a"] == [(0, 1)]
 
 
