@@ -85,8 +85,8 @@ def main(data, picture=None):
             f"{total['upper']:.4g}) against {measured:.4g}, from {total['period']}"
         )
         if make is sand_column:
-            plateau = history["mean"][history["time"].between(1, 5)]
-            print(f"plateau on 1 to 5: {plateau.min():.3f} to {plateau.max():.3f}")
+            plateau = history["mean"][history["time"].between(1, 4)]
+            print(f"plateau on 1 to 4: {plateau.min():.3f} to {plateau.max():.3f}")
         top.fill_between(history["time"], history["lower"], history["upper"], alpha=0.25, label="95% band")
         top.plot(history["time"], history["mean"], label="posterior mean")
         top.plot(truth["time"], truth["value"], "k--", linewidth=1, label="true inlet")
