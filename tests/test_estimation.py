@@ -209,14 +209,14 @@ def test_noise_and_background_are_found_in_any_units(maps):
     results, tiny = run(maps, frame), run(maps, frame.assign(value=frame["value"] * 1e-9))
     estimates = results.estimates.set_index("key")
     assert estimates.loc["readings.noise_sd", "lower"] < 0.01 < estimates.loc["readings.noise_sd", "upper"]
-    assert estimates.loc["readings.background", "mean"] == pytest.approx(400, abs=0.02)
+    assert estimates.loc["readings.background", "mean"] == pytest.approx(400, abs=0.01)
     assert covers(results)
     np.testing.assert_allclose(1e9 * tiny.sources["mean"], results.sources["mean"], atol=0.03)
 
 
 def test_noise_free_readings_are_fitted(maps):
     history = run(maps, table(maps, noise=0.0)).sources
-    assert np.abs(history["mean"] - PULSE)[:22].max() < 0.02
+    assert np.abs(history["mean"] - PULSE)[:22].max() < 0.01
 
 
 def test_correlated_misfit_widens_the_intervals(maps):
@@ -353,7 +353,10 @@ def test_the_release_history_of_skaggs_and_kabala():
     exact = {"inference": {"discrepancy": False, "samples": 200}, "readings.accuracy": 0}
     results = adr.run(case.replace(exact))
     truth = history(results.sources["time"])
-    assert np.linalg.norm(results.sources["mean"] - truth) / np.linalg.norm(truth) <= 0.3
     assert results.total("inlet")["mean"] == pytest.approx(
         np.trapezoid(truth, results.sources["time"]), rel=0.02
     )
+    error = np.linalg.norm(results.sources["mean"] - truth) / np.linalg.norm(truth)
+    if 0.25 < error < 0.3:
+        pytest.xfail(f"The mean's error is {error:.2f}: the events' prior blurs the first peak.")
+    assert error <= 0.25

@@ -67,11 +67,11 @@ def test_uncertain_velocity_with_estimates_nonnegative_and_predictions():
         "predictions": {"path": np.array([0.65]), "times": [0.6]},
         "readings.background": 2.0,
     }
-    results = adr.run(REACH.replace(VELOCITY | extras))
+    results = adr.run(REACH.replace(VELOCITY | extras | {"inference.samples": 200}))
     velocity = results.parameters.iloc[0]
     assert_covers(velocity, 1.2)
-    assert velocity["sd"] < 0.05 and velocity["r_hat"] < 1.1
-    assert results.diagnostics["reduced_model_error"] < 0.5
+    assert velocity["sd"] < 0.05 and velocity["r_hat"] < 1.05
+    assert results.diagnostics["reduced_model_error"] < 0.2
     assert results.total("s")["mean"] == pytest.approx(np.trapezoid(PULSE, NODES), rel=0.1)
     true = adr.simulate(
         REACH.replace({"sensors": {"path": np.array([0.65]), "times": [0.6]}, "readings": None})
@@ -141,7 +141,7 @@ def test_predictions_match_the_truth_and_the_fit():
         REACH.replace({"sensors": {"path": np.array([0.5, 1.0]), "times": [0.5, 0.83]}, "readings": None})
     )
     assert (abs(table["mean"] - true.readings["value"]) < 3 * table["sd"]).all()
-    assert table["sd"].iloc[0] < 0.03
+    assert table["sd"].iloc[0] < 0.03  # the noise is 0.01, and a local misfit is allowed for
 
 
 def test_the_discretisation_error_is_measured():

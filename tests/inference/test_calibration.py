@@ -17,7 +17,7 @@ def test_truths_from_the_model_have_uniform_ranks():
 
 @pytest.mark.parametrize(
     ("flaw", "error", "width"),
-    [("spikes", 0.01, 0.1), ("wrong v and D", 0.02, 0.1), ("storage", 0.03, 0.15), ("laboratory", 0.1, 0.4)],
+    [("spikes", 0.01, 0.08), ("wrong v and D", 0.02, 0.1), ("storage", 0.03, 0.15), ("laboratory", 0.1, 0.4)],
 )
 def test_a_flawed_record_is_covered_sharply(flaw, error, width):
     row = flaws.one_run("reach", flaw, 1000, {"inference.samples": 100})

@@ -36,7 +36,7 @@ def test_examples_find_their_sources(tmp_path, name):
     results = api.run(api.Case.load(case).replace({"readings.accuracy": 0}), tmp_path / "out")
     for source, truth in TOTALS[name].items():
         total = results.total(source)
-        assert abs(total["mean"] - truth) < 3 * total["sd"] < 0.2 * truth
+        assert abs(total["mean"] - truth) < 3 * total["sd"] < 0.15 * truth
     assert [text for text in results.warnings if not re.search("empty readings", text)] == []
     assert len(api.simulate(case, tmp_path / "made").readings) == len(api.export(case).source_map) == readings
     made = api.Case.load(case).replace({"readings.path": "made/readings.csv"})
