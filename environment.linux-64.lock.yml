@@ -32,6 +32,7 @@ dependencies:
   - certifi=2026.10.18=pyhd8ed1ab_1
   - cffi=2.1.1=py312h460c074_0
   - cftime=1.6.5=py312h0ec8046_2
+  - charset-normalizer=3.5.2=h1114479_0
   - cli11=2.7.2=h54a6638_1
   - colorama=0.4.6=pyhd8ed1ab_1
   - conda-gcc-specs=15.3.0=h8846f6e_7
@@ -57,6 +58,8 @@ dependencies:
   - fenics-ufcx=0.11.0=haec879b_0
   - fenics-ufl=2026.1.0=pyhc364b38_0
   - fftw=3.3.11=mpi_mpich_h084ba78_0
+  - flexcache=0.3=pyh5ded981_2
+  - flexparser=0.4=pyh5ded981_2
   - fltk=1.3.10=hff38c0f_0
   - fmt=12.1.0=h76c4fd7_1
   - font-ttf-dejavu-sans-mono=2.37=hab24e00_0
@@ -251,9 +254,11 @@ dependencies:
   - petsc4py=3.25.4=np2py310hadd0434_0
   - petsc=3.25.4=real_hb2b1a98_0
   - pillow=12.3.0=py312h38079b3_4
+  - pint=0.26.1=pyhc364b38_0
   - pip=26.2.1=pyh8b19718_0
   - pixman=0.46.4=h54a6638_3
   - pkg-config=0.29.2=h1114479_1013
+  - platformdirs=4.13.0=pyh5ded981_0
   - pluggy=1.7.0=pyh5ded981_0
   - proj=9.9.0=h3767062_0
   - propcache=0.5.4=py312hfd18d64_0
@@ -265,6 +270,7 @@ dependencies:
   - pydantic=2.14.1=pyh5ded981_0
   - pygments=2.21.0=pyhcf101f3_0
   - pyparsing=3.3.3=pyh5ded981_0
+  - pyproj=3.8.0=py312h70537c2_2
   - pytest-timeout=2.4.0=pyhd8ed1ab_0
   - pytest-xdist=3.8.0=pyhd8ed1ab_0
   - pytest=9.1.1=pyhc364b38_2

@@ -18,6 +18,7 @@ dependencies:
   - c-compiler
   # Inference, input and output, with the bounds of pyproject.toml.
   - arviz-stats-core>=1,<2
+  - charset-normalizer>=3.4,<4
   - cyclopts>=4,<5
   - h5netcdf>=1.3,<2
   - h5py>=3.11,<4
@@ -28,8 +29,10 @@ dependencies:
   - numpy>=2,<3
   - openpyxl>=3.1.5,<4
   - pandas>=3,<4
+  - pint>=0.24.4,<1
   - psutil>=5.9.4,<8
   - pydantic>=2.10,<3
+  - pyproj>=3.7,<4
   - scipy>=1.15,<2
   - threadpoolctl>=3.5,<4
   # Tests and checks.
