@@ -17,6 +17,7 @@ dependencies:
   - arviz-stats=1.3.2=pyh5e80f28_0
   - arviz=1.3.0=pyhc364b38_0
   - attrs=26.1.0=pyhcf101f3_0
+  - beautifulsoup4=4.15.0=pyha770c72_0
   - binutils_impl_linux-64=2.46.1=default_hfdba357_103
   - blosc=1.21.6=he440d0b_1
   - brotli-bin=1.2.1=h9908984_0
@@ -32,7 +33,6 @@ dependencies:
   - certifi=2026.10.18=pyhd8ed1ab_1
   - cffi=2.1.1=py312h460c074_0
   - cftime=1.6.5=py312h0ec8046_2
-  - charset-normalizer=3.5.2=h1114479_0
   - cli11=2.7.2=h54a6638_1
   - colorama=0.4.6=pyhd8ed1ab_1
   - conda-gcc-specs=15.3.0=h8846f6e_7
@@ -299,6 +299,7 @@ dependencies:
   - slepc=3.25.1=real_h2a2c1a1_0
   - snappy=1.2.2=h34e00bb_2
   - sortedcontainers=2.4.0=pyhd8ed1ab_1
+  - soupsieve=3.0.3=pyhd8ed1ab_0
   - spdlog=1.17.0=hb6aa676_2
   - sqlite=3.32.3=hcee41ef_1
   - suitesparse=7.10.1=h5b2951e_7100101

@@ -18,7 +18,7 @@ dependencies:
   - c-compiler
   # Inference, input and output, with the bounds of pyproject.toml.
   - arviz-stats-core>=1,<2
-  - charset-normalizer>=3.4,<4
+  - beautifulsoup4>=4.13,<5
   - cyclopts>=4,<5
   - h5netcdf>=1.3,<2
   - h5py>=3.11,<4

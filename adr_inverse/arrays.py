@@ -48,6 +48,10 @@ def groups(labels: Array) -> dict[Any, Array]:
     return dict(zip(distinct.tolist(), np.split(order, starts[1:]), strict=False))
 
 
+def rms(values: Any) -> float:
+    return float(np.sqrt(np.mean(np.square(values)))) if len(values) else 0.0
+
+
 def trapezoid_weights(nodes: Array) -> Array:
     """Weights that integrate a piecewise linear function from its nodal values."""
     padded = np.concatenate([nodes[:1], nodes, nodes[-1:]])

@@ -32,7 +32,9 @@ def _warn(warnings: list[str]) -> list[str]:
 
 
 def _interval(row: dict[Any, Any]) -> str:
-    return f"{row['mean']:.5g} (95%: {row['lower']:.5g} to {row['upper']:.5g})"
+    unit = f" {row['unit']}" if isinstance(row.get("unit"), str) and row["unit"] else ""
+    digits = 9 if unit == " degree" else 5
+    return f"{row['mean']:.{digits}g}{unit} (95%: {row['lower']:.{digits}g} to {row['upper']:.{digits}g})"
 
 
 @app.command
@@ -44,7 +46,7 @@ def new(folder: Path, /, *, example: str | None = None) -> None:
 
 @app.command
 def check(case: Path, /) -> None:
-    """Validate all input, and print the sizes and the memory expected."""
+    """Validate all input, and print what was understood and the memory expected."""
     _say(api.check(case))
 
 

@@ -34,7 +34,8 @@ class Maps:
 
     `variants` hold [source_map, offset, level] for the `VARIANTS` of the model. For each source, `interior`
     is 1 if its history is a rate, 0 if it is an inlet's concentration and NaN if that is not known; `typical`
-    is the concentration that a history of one would cause in a well-mixed domain.
+    is the concentration that a history of one would cause in a well-mixed domain. `units` are those of the
+    case that the maps were made from, if it stated any.
     """
 
     source_map: Array
@@ -53,6 +54,7 @@ class Maps:
     variants: dict[str, Array] = field(default_factory=dict)
     interior: Any = math.nan
     typical: Any = 0.0
+    units: str = ""
 
     def __post_init__(self) -> None:
         if hasattr(self.source_map, "toarray"):
@@ -178,7 +180,10 @@ class Maps:
         known: dict[str, Any] = {
             name: value for name, value in arrays.items() if name in cls.__dataclass_fields__
         }
-        known |= {"initial_map": blocks, "error_shape": str(arrays.get("error_shape", ""))}
+        known |= {
+            "initial_map": blocks,
+            **{name: str(arrays.get(name, "")) for name in ("error_shape", "units")},
+        }
         known["variants"] = {name: arrays[key] for name in VARIANTS if (key := f"variant/{name}") in arrays}
         return cls(**known)
 

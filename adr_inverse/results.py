@@ -24,6 +24,7 @@ class Scene:
     velocity: Array
     sensors: Sites
     sources: dict[str, Array]
+    units: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,8 @@ class Results:
     """seed, versions, input_hashes."""
     diagnostics: dict[str, Any] = field(default_factory=dict)
     """Plain numbers, by name, for summary.json."""
+    units: dict[str, str] = field(default_factory=dict)
+    """With [units]: the unit of each kind of quantity. Every table of numbers then has a `unit` column."""
     scene: Scene | None = None
     fields: Fields | None = None
     predictions: pd.DataFrame | None = None

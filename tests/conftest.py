@@ -26,6 +26,17 @@ def folder(tmp_path):
     return Team().share(tmp_path)
 
 
+@pytest.fixture
+def saved(tmp_path):
+    """Writes text or bytes to a file, and returns its path."""
+
+    def save(content, name="r.csv"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return save
+
+
 def pytest_runtest_logreport(report):
     """A failure on one rank would leave the others waiting for ever."""
     team = Team()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -27,6 +28,9 @@ from .velocity import Velocity, evaluate, velocity_of
 
 COURANT = 3.0  # cells that a changing flow may cross on one panel
 MOST_PANELS = 16
+DOSE_TOLERANCE = 0.01  # of a known history's mass, which the nodes may put at other times
+MOST_DOSE_STEPS = {False: 4000, True: 1000}  # in a steady flow, and in one that changes
+MOST_DOSE_ENTRIES = 2e7  # readings × steps
 
 
 class Discretisation:
@@ -49,7 +53,7 @@ class Discretisation:
         return velocity_of(self.site, self.grid, self.solved_flow)
 
     def load_of(self, name: str, source: Source) -> Load:
-        strength: Any = source.strength
+        strength = self.case.strength(source)
         if source.boundary:
             return (
                 Load(values={source.boundary: strength})
@@ -94,7 +98,7 @@ class Discretisation:
         """How much of each unknown source's normal density lies in the domain."""
         sources = [self.case.sources[name] for name in self.site.unknown_sources]
         masses = [
-            load.moments.sum() / source.strength
+            load.moments.sum() / self.case.strength(source)
             if source.centre and load.moments is not None
             else 1 / self.team.size
             for load, source in zip(self.inputs[0], sources, strict=False)
@@ -109,7 +113,10 @@ class Discretisation:
         sources: list[Any] = [self.case.sources[name] for name in self.site.unknown_sources]
         spread = 1 / (losses * self.mesh.extent.prod())
         return np.array(
-            [abs(own.strength) * (1 if own.boundary else spread * (not own.footprint)) for own in sources]
+            [
+                abs(self.case.strength(own)) * (1 if own.boundary else spread * (not own.footprint))
+                for own in sources
+            ]
         )
 
     @cached_property
@@ -198,6 +205,25 @@ class Discretisation:
             else sparse.csr_array((0, len(self.time_grid.times)))
         )
         return self.sweeps.forward(self.observer, drives, states, weights)
+
+    def in_finer_steps(self) -> Array | None:
+        """The readings of each known input, if some history needs shorter steps than the run's."""
+        site, nodes = self.site, self.site.clock.nodes
+        doses = {key: dose for key, dose in site.doses.items() if key.endswith(".known")}
+        most = min(MOST_DOSE_STEPS[self.case.flow.changes], MOST_DOSE_ENTRIES / len(site.rows))
+        while 2 * len(nodes) <= most and any(
+            dose.missed_by(nodes) > DOSE_TOLERANCE for dose in doses.values()
+        ):
+            nodes = np.linspace(nodes[0], nodes[-1], 2 * len(nodes) - 1)
+        if nodes is site.clock.nodes or self.scheme != "exponential":  # a named scheme keeps its own steps
+            return None
+        tables = site.tables | {key: dose.at(nodes) for key, dose in doses.items()}
+        fine = Discretisation(
+            replace(site, clock=replace(site.clock, nodes=nodes), tables=tables), self.space, self.solved_flow
+        )
+        drives: Drives = [0 * nodes if drive is None else drive for drive in fine.inputs[1]]
+        readings = fine.forward(drives, np.zeros((0, self.space.size)), np.zeros(0)).readings
+        return readings[:, len(site.unknown_sources) :]
 
     def level(self) -> Array:
         """The readings of an initial state of one."""

@@ -163,6 +163,14 @@ def _as_history(value: Any) -> Any:
 
 Moment = Annotated[Any, PlainValidator(_as_moment)]
 Table = Annotated[Any, PlainValidator(_as_table)]
+Tables = Annotated[
+    Any,
+    PlainValidator(
+        lambda value: (
+            tuple(map(_as_table, value)) if isinstance(value, list | tuple) and value else _as_table(value)
+        )
+    ),
+]
 History = Annotated[Any, PlainValidator(_as_history)]
 
 

@@ -13,6 +13,8 @@ from ..errors import InputError, require_file
 from . import sections
 from .fields import Section, Uncertain
 from .messages import explain
+from .sheets import read_text
+from .units import Units
 
 LARGEST_CASE_FILE = 1 << 20
 
@@ -20,6 +22,7 @@ LARGEST_CASE_FILE = 1 << 20
 class Case(Section):
     """One job. Build it with `Case.load(path)`, or from the case file's tables as keyword arguments."""
 
+    units: Units | None = None
     domain: sections.Domain | None = None
     flow: sections.Flow = sections.Flow()
     transport: sections.Transport | None = None
@@ -47,6 +50,14 @@ class Case(Section):
     def _tables_fit(self) -> Self:
         if self.flow.changes and self.time and self.time.scheme == "galerkin":
             raise ValueError('time.scheme = "galerkin" needs a steady flow; remove it to use the default')
+        rates = any(source.placed and not source.boundary for source in self.sources.values())
+        if self.units and rates and self.units.load_factor is None:
+            raise ValueError(
+                f"units.concentration ({self.units.labels['concentration']}) is not units.mass "
+                f"({self.units.mass}) per "
+                "volume, so a source's rate has no meaning. For a gas in ppm give units.molar_mass; in "
+                "water, write mg/L"
+            )
         return self
 
     @classmethod
@@ -57,11 +68,11 @@ class Case(Section):
         file = Path(path) / "case.toml" if os.path.isdir(path) else Path(path)
         require_file(file, LARGEST_CASE_FILE, "the case file's name", "Put tables in their own files.")
         try:
-            tables = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+            text = read_text(file)
         except OSError as error:
             raise InputError(f"{file}: {error.strerror}. Check the case file's name.") from None
-        except UnicodeDecodeError:
-            raise InputError(f"{file}: not UTF-8 text. Save it with the encoding UTF-8.") from None
+        try:
+            tables = tomllib.loads(text)
         except (ValueError, RecursionError) as error:
             raise InputError(
                 f"{file}: not valid TOML: {error}. Put text in straight quotes, and write decimals with a "
@@ -95,6 +106,11 @@ class Case(Section):
         """The physical numbers that are given as priors, by dotted key."""
         return dict(_priors(self, ""))
 
+    def uncertain_places(self) -> dict[str, tuple[str, int]]:
+        """The source and the axis of each key in `uncertain` that is a coordinate."""
+        found = (re.fullmatch(r"sources\.(.*)\.centre\[(\d)\]", key) for key in self.uncertain())
+        return {each[0]: (each[1], int(each[2])) for each in found if each}
+
     def nominal(self) -> "Case":
         """The case with each uncertain number at its prior's median."""
         return self.at([0.0] * len(self.uncertain()))
@@ -108,6 +124,31 @@ class Case(Section):
         """The case with each uncertain number at its `truth`, or else at its prior's median."""
         stated = {key: prior.truth for key, prior in self.uncertain().items() if prior.truth is not None}
         return self.replace(stated).nominal()
+
+    def strength(self, source: sections.Source) -> float:
+        """What a history of one adds to the transport equation, per unit of the footprint."""
+        given: Any = self.transport
+        pores = given.porosity * given.thickness * given.area
+        factor = 1.0 if source.boundary else ((self.units and self.units.load_factor) or 1.0) / pores
+        return factor * source.strength  # type: ignore[operator]
+
+    @property
+    def states_amounts(self) -> bool:
+        """Whether a number in the case depends on the unit of concentration."""
+        readings = self.readings
+        numbers = [
+            readings.noise_sd,
+            readings.detection_limit,
+            readings.background != "estimate" and readings.background,
+        ]
+        numbers += [own.value or own.inflow for own in self.boundaries.values()]
+        for own in (self.initial, *self.sources.values()):
+            numbers += [own.prior.mean, own.prior.sd]
+            numbers += [
+                not (each is None or (isinstance(each, float) and each == 0))
+                for each in (own.known, own.truth)
+            ]
+        return any(numbers) or any(own.strength != 1 or own.limit for own in self.sources.values())
 
     def resolve(self, table: Any) -> Any:
         """A file name as a path from the case file's folder. Anything else is returned as it is."""

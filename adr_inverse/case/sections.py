@@ -22,9 +22,11 @@ from .fields import (
     Section,
     State,
     Table,
+    Tables,
     Word,
     unquoted,
 )
+from .zones import parse_zone
 
 MOST_STEPS = 20_000
 _PETSC_PREFIXES = ("transport_", "flow_", "prior_", "spacetime_")
@@ -55,6 +57,7 @@ class Domain(Section):
     degree: Literal[1, 2] = 1
     mesh: Table | None = None
     dimension: Literal[1, 2, 3] | None = None
+    crs: str | int | None = None
 
     @model_validator(mode="after")
     def _box_or_mesh(self) -> Self:
@@ -82,8 +85,8 @@ _FLOW_KEYS = {
     "uniform": ("velocity",),
     "stokes": ("walls", "inlets", "outlets", "corners", "viscosity", "reynolds"),
     "navier-stokes": ("walls", "inlets", "outlets", "corners", "viscosity", "reynolds"),
-    "file": ("path", "field"),
-    "log": ("path",),
+    "file": ("path", "field", "sheet"),
+    "log": ("path", "sheet", "longest_gap"),
     "function": ("function", "steady"),
 }
 
@@ -100,7 +103,9 @@ class Flow(Section):
     outlets: Annotated[tuple[str, ...], Listed] = ()
     corners: Annotated[Literal["still", "driven"], Word] = "still"
     path: Table | None = None
+    sheet: str | None = None
     field: str | None = None
+    longest_gap: Positive | None = None
     function: Callable[..., Any] | None = None
     steady: bool = False
     scale: Physical = 1.0
@@ -138,12 +143,18 @@ class Transport(Section):
     transverse_dispersivity: PhysicalNonNegative = 0.0
     decay: PhysicalNonNegative = 0.0
     retardation: PhysicalPositive = 1.0
+    porosity: PhysicalPositive = 1.0
+    thickness: PhysicalPositive = 1.0
+    area: PhysicalPositive = 1.0
 
     @model_validator(mode="after")
     def _spreads(self) -> Self:
         _require(
             self.diffusivity or self.longitudinal_dispersivity,
             "give a positive `diffusivity` or dispersivity",
+        )
+        _require(
+            not isinstance(self.porosity, float) or self.porosity <= 1, "`porosity` is a share, as in 0.25"
         )
         return self
 
@@ -169,11 +180,18 @@ class Time(Section):
     scheme: Annotated[Literal["exponential", "galerkin", "crank-nicolson", "implicit-euler"], Word] = (
         "exponential"
     )
+    zone: str | None = None
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
         dated = [isinstance(moment, datetime.datetime) for moment in (self.start, self.end)]
         _require(dated[0] == dated[1], "`start` and `end` must both be numbers or both be date-times")
+        if self.zone is not None:
+            _require(dated[0], "`zone` needs date-times for `start` and `end`")
+            _require(
+                parse_zone(self.zone),
+                '`zone` is a region such as "Europe/Berlin", or an offset such as "UTC-05:00"',
+            )
         if dated[0]:
             _require(
                 bool(self.start.tzinfo) == bool(self.end.tzinfo),
@@ -211,6 +229,7 @@ class Source(Section):
     ) = None
     truth: History | None = None
     known: History | None = None
+    sheet: str | None = None
     limit: Number | None = None
 
     @model_validator(mode="after")
@@ -256,6 +275,7 @@ class Initial(Section):
     prior: InitialPrior = InitialPrior()
     truth: State | None = None
     known: State | None = None
+    sheet: str | None = None
     infer: bool = False
 
     @model_validator(mode="after")
@@ -294,17 +314,45 @@ Times = Annotated[
 ]
 
 
+def _forward(window: Any) -> Any:
+    negative = isinstance(window, int | float) and window < 0
+    _require(
+        not negative, 'is a length; for means that are stamped at their start, add sensors.stamp = "start"'
+    )
+    return window
+
+
 class Sensors(Section):
     path: Table | None = None
+    sheet: str | None = None
     times: Times | None = None
-    window: NonNegative = 0.0
+    window: Annotated[NonNegative, BeforeValidator(_forward)] = 0.0
+    stamp: Annotated[Literal["start", "middle", "end"], Word] = "end"
     operator: Annotated[Literal["point", "pde", "stencil"], Word] = "point"
     spacing: Positive | None = None
     lag: Positive | None = None
 
+    @property
+    def after_stamp(self) -> float:
+        """The share of a window that follows its time."""
+        return {"start": 1.0, "middle": 0.5, "end": 0.0}[self.stamp]
+
+
+def _code(value: Any) -> float | str:
+    _require(type(value) in (int, float, str), "expected numbers or words")
+    return unquoted(str(value))
+
+
+Label = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value)]
+
 
 class Readings(Section):
-    path: Table | None = None
+    path: Tables | None = None
+    sheet: str | None = None
+    column: Annotated[str, Tag("=one")] | Annotated[dict[str, str], Tag("=each")] | None = None
+    where: dict[str, Annotated[tuple[Label, ...], Listed, Field(min_length=1)]] = Field(default={})
+    flags: dict[str, Annotated[Literal["keep", "below", "drop"], Word]] = Field(default={})
+    missing: Annotated[tuple[Annotated[Any, BeforeValidator(_code)], ...], Listed] | None = None
     noise_sd: Positive | None = None
     relative_noise: Positive | None = None
     background: Annotated[Any, Word, BeforeValidator(unquoted)] = None
@@ -334,11 +382,13 @@ class Inference(Section):
 
 class Predictions(Section):
     path: Table
+    sheet: str | None = None
     times: Times
 
 
 class Design(Section):
     candidates: Table | None = None
+    sheet: str | None = None
     grid: Positive | None = None
     forbidden: tuple[Box, ...] = ()
     count: Count | None = None

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 import scipy.linalg
 
-from ..arrays import Array, groups, leading_directions
+from ..arrays import Array, groups, leading_directions, rms
 from ..case import Case
 from ..case.sections import Source
 from ..maps import Maps
@@ -33,10 +33,6 @@ FIELD_TOLERANCE = 3e-4  # of the strongest direction in which the sensors see th
 UNSEEN = 1e-3  # of the concentration in a well-mixed domain
 MOST_LEARNED = 8  # directions of a reference model's error that the sampler carries
 WITHOUT_ERROR = ("approximate", "best")
-
-
-def _rms(values: Array) -> float:
-    return float(np.sqrt(np.mean(values**2))) if values.size else 0.0
 
 
 @dataclass(frozen=True)
@@ -127,7 +123,15 @@ class Formulation:
         whole = [bool(source.prior.sd or source.constant) for source in self.sources]
         sensors = groups(self.observations.sensor).values()
         views = [np.linalg.norm(source_map[rows], axis=0).reshape(self.on.shape) for rows in sensors]
-        return Periods.of(views, self.maps.nodes, self.seen, whole)
+        found = Periods.of(views, self.maps.nodes, self.seen, whole)
+        return replace(found, weights=found.weights * self.total_factors[:, None])
+
+    @property
+    def total_factors(self) -> Array:
+        """From each history's integral to its total: to a mass, where rates have a unit of their own."""
+        return np.where(
+            self.maps.interior == 0, 1.0, (self.case.units and self.case.units.total_factor) or 1.0
+        )
 
     @cached_property
     def seen(self) -> list[bool]:
@@ -184,7 +188,7 @@ class Formulation:
             ]
             cap = float(f"{max(*falls, PRECISION * self.size):.2g}")
         level = Size(3e-4 * self.size, 10.0, cap) if has_level and mean is None else ABSENT
-        unit = _rms(maps.background) if estimates_background(case) else 0.0
+        unit = rms(maps.background) if estimates_background(case) else 0.0
         broad = float(f"{BROAD * (np.abs(value).max() or 1) / unit:.2g}") if unit else 0.0
         bounded = self._mimics_inlet, bool(self.observations.censored.any())
         centre = float(f"{np.median(self._excess) / unit:.3g}") if unit else self._stated_background

@@ -13,43 +13,72 @@ from .mesh import Mesh, facet_keys
 
 # Exported coordinates are often rounded, so data may fall this far short of the domain, relative to its size.
 ROUNDING = 1e-4
+HALF_CELL = 0.75  # of the distance between centres, for an outer cell up to three times as wide as the next
+
+
+def bridged(points: Array, values: Array) -> Array:
+    """`values` with each row that has a NaN filled in from the nearest rows that have none."""
+    from scipy.spatial import KDTree
+
+    if not (gaps := np.isnan(values).any(1)).any():
+        return values
+    count = min(2 ** points.shape[1], int(np.sum(~gaps)))
+    distance, nearest = map(
+        np.asarray, KDTree(points[~gaps]).query(points[gaps], k=list(range(1, count + 1)))
+    )
+    weights, result = 1 / (distance**2 + 1e-300), values.copy()
+    result[gaps] = np.einsum("pk,pkd->pd", weights / weights.sum(1, keepdims=True), values[~gaps][nearest])
+    return result
 
 
 def from_points(mesh: Mesh, points: Array, values: Array, origin: str) -> Array:
-    """Interpolate `values`, (points, components), linearly. Data that does not cover the mesh is refused."""
+    """Interpolate `values`, (points, components), linearly, with any gaps bridged. Values at the centres of
+    cells hold out to the cells' edges. Data that does not cover the mesh is refused."""
     from scipy.interpolate import LinearNDInterpolator, RegularGridInterpolator
     from scipy.spatial import KDTree, QhullError
 
     size = mesh.extent.max()
-    points, first = np.unique((points - mesh.origin) / size, axis=0, return_index=True)
-    values, wanted = values[first], mesh.points / size
-    axes = [np.unique(column) for column in points.T]
-    distance, nearest = map(np.asarray, KDTree(points).query(wanted))
+    points, first, same = np.unique(
+        (points - mesh.origin) / size, axis=0, return_index=True, return_inverse=True
+    )
+    if (
+        differs := (np.abs(values - values[first][same]) > 1e-3 * np.nanmax(np.abs(values))).any(1)
+    ).mean() > 0.25:
+        place = ", ".join(f"{value:.10g}" for value in points[same[differs.argmax()]] * size + mesh.origin)
+        raise InputError(
+            f"{origin}: has several values at ({place}), as of several layers or times. Keep one."
+        )
+    values, wanted = bridged(points, values[first]), mesh.points / size
+    axes, tree = [np.unique(column) for column in points.T], KDTree(points)
+    distance, nearest = map(np.asarray, tree.query(wanted))
     result = np.full((len(wanted), values.shape[1]), np.nan)
     if np.prod([float(len(axis)) for axis in axes]) == len(points):
         grid = RegularGridInterpolator(axes, values.reshape(*map(len, axes), -1), bounds_error=False)
         clipped = np.clip(wanted, points.min(0), points.max(0))
-        result = grid(np.where(np.abs(clipped - wanted) <= ROUNDING, clipped, wanted))
+        # Two points on an axis are the ends of the data, and not the centres of two cells.
+        edges = np.array([np.diff(axis)[[0, -1]] if len(axis) > 2 else [0, 0] for axis in axes]).T
+        reach = ROUNDING + HALF_CELL * np.where(wanted < clipped, *edges)
+        result = grid(np.where(np.abs(clipped - wanted) <= reach, clipped, wanted))
     elif (distance > ROUNDING).any():
         try:
-            scattered = LinearNDInterpolator(points, values)
+            result = LinearNDInterpolator(points, values)(wanted)
         except QhullError:
             raise InputError(
                 f"{origin}: its points do not span the domain. Export the field over all of it."
             ) from None
-        result = scattered(wanted)
-        edge = np.isnan(result[:, 0])
-        result[edge] = scattered(wanted[edge] + 2 * ROUNDING * (points.mean(0) - wanted[edge]))
+        spacing = np.asarray(tree.query(points, k=[min(2 * mesh.dimension + 1, len(points))])[0])[:, 0]
+        edge = np.isnan(result[:, 0]) & (distance <= np.minimum(spacing[nearest], 0.1))
+        result[edge] = values[nearest[edge]]
         # Interpolation bridges any hole in the data, so a hole far wider than its spacing is looked for.
-        spacing = np.max(KDTree(points).query(points, k=[min(2 * mesh.dimension + 1, len(points))])[0])
-        result[distance > max(3 * spacing, 0.1)] = np.nan
+        result[distance > max(3 * spacing.max(), 0.1)] = np.nan
     on_data = np.isnan(result[:, 0]) & (distance <= ROUNDING)
     result[on_data] = values[nearest[on_data]]
     _require_cover(mesh, ~np.isnan(result[:, 0]), origin)
     return result
 
 
-def velocity_from_mesh_file(mesh: Mesh, path: Path, name: str | None) -> Array:
+def velocity_from_mesh_file(mesh: Mesh, path: Path, name: str | None) -> tuple[Array, int]:
+    """At the vertices, and at how many of the file's it had to be bridged."""
     source = files.load(path, mesh.dimension, with_fields=True)
     vectors = source.vector_names()
     if not vectors:
@@ -64,8 +93,12 @@ def velocity_from_mesh_file(mesh: Mesh, path: Path, name: str | None) -> Array:
         )
     values = source.vectors(chosen[0])
     other = replace(source.simplices, cells=source.simplices.cells[~source.simplices.flat()])
-    if not len(other.cells) or not np.isfinite(values[np.unique(other.cells)]).all():
-        raise InputError(f"{path}: '{chosen[0]}' has values that are missing or not finite. Export it again.")
+    inactive = np.isnan(values[np.unique(other.cells)]).any(1)
+    if inactive.all():
+        raise InputError(
+            f"{path}: '{chosen[0]}' has only values that are missing or not finite. Export it again."
+        )
+    values = bridged(other.points, values)
     wanted = mesh.points + (mesh.origin - other.origin)
     cell, barycentric = locate(other, wanted)
     result = np.einsum("pv,pvd->pd", barycentric, values[other.cells[cell]])
@@ -81,7 +114,7 @@ def velocity_from_mesh_file(mesh: Mesh, path: Path, name: str | None) -> Array:
         result[cell < 0] = values[used[KDTree(other.points[used]).query(wanted[cell < 0])[1]]]
         cell[cell < 0] = np.where(within.all(1) & (distance <= 1.2 * other.radii[nearest]), nearest, -1)
     _require_cover(mesh, cell >= 0, str(path))
-    return result
+    return result, int(inactive.sum())
 
 
 def _require_cover(mesh: Mesh, covered: Array, origin: str) -> None:

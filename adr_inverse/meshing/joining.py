@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..case.quantities import fill_codes
 from ..errors import InputError
 from .mesh import Mesh, facet_keys
 from .readers import TAG_THE_DOMAIN, Block, Piece
@@ -163,21 +164,25 @@ class Joined:
         at_points = any(name in piece.fields for piece in self.pieces)
         return self._with_centres(self._from_points(name) if at_points else self._from_cells(name))
 
+    def _active(self, field: Array) -> Array:
+        """With NaN for the fill codes of inactive cells."""
+        values = field[:, : self.dimension].astype(float)
+        return np.where(fill_codes(values, None, False) | np.isinf(values), np.nan, values)
+
     def _from_points(self, name: str) -> Array:
         values = np.full((self._vertex.max() + 1, self.dimension), np.nan)
         for piece, start in reversed(list(zip(self.pieces, self._starts, strict=False))):
             if name in piece.fields:
                 vertex = self._vertex[start : start + len(piece.points)]
-                values[vertex[vertex >= 0]] = piece.fields[name][vertex >= 0, : self.dimension]
+                values[vertex[vertex >= 0]] = self._active(piece.fields[name])[vertex >= 0]
         return values
 
     def _from_cells(self, name: str) -> Array:
         sums = np.zeros((self._vertex.max() + 1, self.dimension + 1))
         for block, each in zip(self._cells, self._cuts, strict=True):
             if name in block.fields:
-                values = np.column_stack(
-                    [block.fields[name][:, : self.dimension], np.ones(len(block.corners))]
-                )
+                values = np.column_stack([self._active(block.fields[name]), np.ones(len(block.corners))])
+                values[np.isnan(values).any(1)] = 0
                 volumes = replace(self.simplices, cells=each.simplices).volumes()
                 weighted = values * np.bincount(each.parent, volumes, len(values))[:, None]
                 np.add.at(sums, self._vertex[block.corners], weighted[:, None])

@@ -15,16 +15,16 @@ def weld(points: Array, ids: Array, cells: list[Array], dimension: int, slack: f
     """
     count = len(points)
     used = np.flatnonzero(np.bincount(np.concatenate([table.ravel() for table in cells]), minlength=count))
-    if not np.ptp(_components(count, cells)[used]):
+    if not np.ptp(components(count, cells)[used]):
         return np.arange(count), used[:0]
     from scipy.spatial import KDTree
 
     pairs = used[KDTree(points[used]).query_pairs(slack, output_type="ndarray")]
     first, second = pairs.T
     links = [pairs[(ids[first] == ids[second]) & (ids[first] >= 0)]]
-    part, stated = _components(count, cells + links), _components(count, links)
-    links += _across_faces(cells, dimension, _components(count, [pairs]), part)
-    vertex = _components(count, links)
+    part, stated = components(count, cells + links), components(count, links)
+    links += _across_faces(cells, dimension, components(count, [pairs]), part)
+    vertex = components(count, links)
     joined, apart = vertex[first] == vertex[second], part[first] != part[second]
     # Parts that touch but stay apart do not match there. A wall that closes was taken for a seam.
     doubtful = np.where(apart, ~joined, joined & (stated[first] != stated[second]))
@@ -47,7 +47,7 @@ def _across_faces(cells: list[Array], dimension: int, place: Array, part: Array)
     return links
 
 
-def _components(count: int, tables: list[Array]) -> Array:
+def components(count: int, tables: list[Array]) -> Array:
     """A label for each of `count` points, which those in one row of any table share."""
     import scipy.sparse as sparse
 

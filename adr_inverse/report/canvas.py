@@ -124,24 +124,32 @@ def short(name: object, most: int = 32) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
+def titled(text: str, unit: Any) -> str:
+    """An axis's label, with the `unit` or that of a table's rows, if there is one."""
+    if isinstance(unit, pd.DataFrame):
+        unit = unit["unit"].iloc[0] if "unit" in unit else ""
+    return f"{text} ({unit})" if unit and text else text or unit or ""
+
+
 def on_axis(clock: Clock, times: Any) -> Array:
-    """Times as `time_axis` expects them. Date-times keep the epoch's own offset from UTC."""
+    """Times as `time_axis` expects them."""
     times = np.asarray(times, dtype=float)
-    return times if clock.epoch is None else dates.date2num(clock.epoch.replace(tzinfo=None)) + times / 86400
+    return times if clock.epoch is None else dates.date2num(clock.epoch) + times * clock.seconds / 86400
 
 
 def time_axis(axes: Axes, clock: Clock, label: bool = True) -> None:
     axes.set_xlim(*on_axis(clock, clock.nodes[[0, -1]]))
     if clock.epoch is None:
-        axes.set_xlabel("time" if label else "")
+        axes.set_xlabel(titled("time", clock.unit) if label else "")
         return
+    zone = clock.zone or clock.epoch.tzinfo or "UTC"
     wide = axes.get_position().width > 0.5
-    locator = dates.AutoDateLocator(tz="UTC", minticks=3 if wide else 2, maxticks=9 if wide else 5)
+    locator = dates.AutoDateLocator(tz=zone, minticks=3 if wide else 2, maxticks=9 if wide else 5)
     locator.intervald[dates.MINUTELY] = [1, 2, 5, 10, 15, 30]  # without 2, a six-minute run gets one tick
     axes.xaxis.set_major_locator(locator)
-    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz="UTC", show_offset=label))
+    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=zone, show_offset=label))
     if label and wide and clock.epoch.tzinfo:
-        axes.set_xlabel(f"time ({clock.epoch.tzname()})")
+        axes.set_xlabel(f"time ({zone})")
 
 
 def log_axis(axes: Axes) -> None:

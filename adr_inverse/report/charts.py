@@ -28,6 +28,7 @@ from .canvas import (
     reach,
     short,
     time_axis,
+    titled,
     truth,
 )
 from .tables import of_first_method
@@ -46,7 +47,7 @@ def history(rows: pd.DataFrame, clock: Clock, unconstrained: list[tuple[float, f
     for period in unconstrained:
         start, end = on_axis(clock, period)
         axes.axvspan(start, end, color=SOLID, alpha=0.45, lw=0, zorder=0, label="the readings say little")
-    axes.set_ylabel("history")
+    axes.set_ylabel(titled("history", rows))
     time_axis(axes, clock)
     legend(figure)
     return figure
@@ -68,7 +69,7 @@ def methods(results: Results) -> Figure:
             times = on_axis(results.clock, rows["time"])
             band(axes, times, rows, colour, str(method), opacity=0.11, ls=dash)
         truth(axes, times, rows)
-        axes.set(title=title, ylim=limits)
+        axes.set(title=title, ylim=limits, ylabel=titled("", table))
         time_axis(axes, results.clock)
     legend(figure, 7)
     return figure
@@ -108,7 +109,7 @@ def fit(series: list[tuple[str, pd.DataFrame]], clock: Clock) -> Figure:
             rasterized=dense,
         )
         axes.plot(times, rows["fitted"].to_numpy(), color=BLUE, label="fitted")
-        axes.set_title(short(name, 24))
+        axes.set_title(titled(short(name, 24), rows))
         time_axis(axes, clock, label=index == len(series) - 1)
     legend(figure)
     return figure
@@ -146,10 +147,10 @@ def parity(rows: pd.DataFrame) -> Figure:
     size = 1.5 if dense else 6
     left.plot(fitted, rows["value"].to_numpy(), ".", color=INK, ms=size, mew=0, rasterized=dense)
     left.axline((fitted[0], fitted[0]), slope=1, color=BLUE, lw=1)
-    left.set(xlabel="fitted", ylabel="reading")
+    left.set(xlabel=titled("fitted", rows), ylabel=titled("reading", rows))
     right.axhspan(-2, 2, color=BLUE, alpha=0.13, lw=0)
     right.plot(fitted, rows["residual"].to_numpy(), ".", color=INK, ms=size, mew=0, rasterized=dense)
-    right.set(xlabel="fitted", ylabel="residual, in sd of the noise")
+    right.set(xlabel=titled("fitted", rows), ylabel="residual, in sd of the noise")
     return figure
 
 
@@ -163,7 +164,7 @@ def predictions(table: pd.DataFrame, clock: Clock) -> Figure:
         band(axes, times, rows, BLUE, "mean, in its 95% band", marker="o" if len(rows) < 10 else "", ms=4)
         if len(rows) < 10:
             axes.vlines(times, rows["lower"], rows["upper"], color=BLUE, clip_on=False)
-        axes.set_title(short(name, 24))
+        axes.set_title(titled(short(name, 24), rows))
         time_axis(axes, clock, label=index == len(places) - 1)
     legend(figure)
     return figure

@@ -20,7 +20,7 @@ def write_results(results: Results, folder: Path) -> None:
     if results.predictions is not None:
         write_csv(folder / "predictions.csv", results.predictions, results.clock)
     if results.initial is not None:
-        write_csv(folder / "initial.csv", results.initial.filter(["x", "y", "z", "mean", "sd"]))
+        write_csv(folder / "initial.csv", results.initial.drop(columns="prior_sd"))
     if results.location is not None:
         write_csv(folder / "location.csv", results.location)
     write_summary(folder / "summary.json", results)

@@ -14,7 +14,7 @@ from ..arrays import Array
 from ..case.inputs import Sites
 from ..meshing.mesh import Mesh
 from ..results import Layout, Scene
-from .canvas import BLUE, GREY, INK, MOST_POINTS, PAGE_WIDTH, RED, SOLID, band, legend, panels, short
+from .canvas import BLUE, GREY, INK, MOST_POINTS, PAGE_WIDTH, RED, SOLID, band, legend, panels, short, titled
 from .raster import Raster, spread
 
 AXES = "xyz"
@@ -40,6 +40,14 @@ def views(scene: Scene) -> list[tuple[Raster, str]]:
         )
         for cut in (2, 1)
     ]
+
+
+def with_units(figure: Figure, units: dict[str, str]) -> Figure:
+    """Adds them to the labels of a finished map."""
+    kinds = dict.fromkeys(AXES, "length") | {"speed": "speed", "concentration": "concentration"}
+    for axis in (own for axes in figure.axes for own in (axes.xaxis, axes.yaxis)):
+        axis.label.set_text(titled(text := axis.label.get_text(), units.get(kinds.get(text, ""))))
+    return figure
 
 
 def _digits(mesh: Mesh, axis: int) -> int:
@@ -204,7 +212,7 @@ def initial_state(initial: pd.DataFrame, scene: Scene, cuts: list[tuple[Raster, 
         band(left, rows["x"], edges, BLUE, "posterior")
         right.plot(rows["x"], rows["sd"], color=BLUE)
         right.plot(rows["x"], rows["prior_sd"], "--", color=GREY, label="prior")
-        left.set(title="mean ± 2 sd", xlabel="x")
+        left.set(title="mean ± 2 sd", xlabel="x", ylabel="concentration")
         right.set(title="sd", xlabel="x", ylim=(0, None))
     else:
         figure, sheets = _sheets([raster for raster, _ in cuts for _ in range(2)])
@@ -214,7 +222,7 @@ def initial_state(initial: pd.DataFrame, scene: Scene, cuts: list[tuple[Raster, 
             picture = paint(
                 axes, image, raster.window, raster.axes, cmap="viridis" if column == "mean" else HEAT
             )
-            colour_bar(axes, picture, "")
+            colour_bar(axes, picture, "concentration")
             axes.set_title(f"{column} {title}")
             mark(axes, scene.sensors, raster.axes, "sensor", named=False)
     legend(figure)

@@ -32,19 +32,21 @@ def write_posterior(path: Path, results: Results) -> None:
             group.attrs["method"] = first_method(results)
             _coordinates(group, source=sources, time=clock.nodes)
             _date(group["time"], clock)
-            _variable(group, "history", ("chain", "draw", "source", "time"), history)
+            _unit(_variable(group, "history", ("chain", "draw", "source", "time"), history), table)
             totals = np.stack([results.total_samples[name] for name in sources], axis=2)
-            _variable(group, "total", ("chain", "draw", "source"), totals)
+            _unit(_variable(group, "total", ("chain", "draw", "source"), totals), results.totals)
         if results.parameter_samples:
             group = _draws(root, "parameters", next(iter(results.parameter_samples.values())).shape)
             for key, draws in results.parameter_samples.items():
-                _variable(group, key.replace("/", "_"), ("chain", "draw"), draws)
+                own = _variable(group, key.replace("/", "_"), ("chain", "draw"), draws)
+                _unit(own, results.parameters[results.parameters["key"] == key])
         if len(results.fit):
             group = root.create_group("observed_data")
             _coordinates(group, reading=np.arange(len(results.fit)))
             _variable(group, "sensor", ("reading",), results.fit["sensor"].astype(str))
             _date(_variable(group, "reading_time", ("reading",), results.fit["time"]), clock)
             value = _variable(group, "value", ("reading",), results.fit["value"])
+            _unit(value, results.fit)
             value.attrs["coordinates"] = "sensor reading_time"
     path.write_bytes(content.getvalue())
 
@@ -57,7 +59,7 @@ def _summary(root: Any, table: pd.DataFrame, sources: list[str]) -> None:
     for (method, source), rows in table.groupby(["method", "source"], sort=False):
         values[:, methods.index(method), sources.index(str(source))] = rows.sort_values("time")[columns].T
     for name, block in zip(columns, values, strict=True):
-        _variable(root, name, ("method", "source", "time"), block)
+        _unit(_variable(root, name, ("method", "source", "time"), block), table)
 
 
 def _draws(root: Any, name: str, shape: tuple[int, ...]) -> Any:
@@ -79,6 +81,20 @@ def _variable(group: Any, name: str, dimensions: tuple[str, ...], values: Any) -
     return group.create_variable(name, dimensions, data=values)
 
 
+def _unit(variable: Any, table: pd.DataFrame) -> None:
+    """Where the sources' units differ, each is named."""
+    if "unit" in table and (found := table["unit"].dropna()).any():
+        pairs = (
+            dict.fromkeys(f"{row.unit} for {row.source}" for row in table.itertuples())
+            if found.nunique() > 1
+            else None
+        )
+        variable.attrs["units"] = "; ".join(pairs) if pairs else found.iloc[0]
+
+
 def _date(variable: Any, clock: Clock) -> None:
-    if clock.epoch is not None:
-        variable.attrs["units"] = f"seconds since {clock.epoch.isoformat()}"
+    name = {1: "seconds", 60: "minutes", 3600: "hours", 86400: "days"}.get(round(clock.seconds, 6))  # type: ignore[call-overload]
+    if clock.epoch is not None and name:
+        variable.attrs["units"] = f"{name} since {clock.epoch.isoformat()}"
+    elif clock.unit:
+        variable.attrs["units"] = clock.unit

@@ -30,7 +30,7 @@ HEADINGS = {
 }
 SHARES = {"coverage", "exceedance", "probability"}
 BESIDE_SD = {"mean", "lower", "upper", "truth"}
-IN_FULL = {"x", "y", "z", "x2", "y2", "z2", "limit"}
+IN_FULL = {"x", "y", "z", "x2", "y2", "z2", "limit", "longitude", "latitude", "longitude2", "latitude2"}
 
 
 @dataclass(frozen=True)
@@ -129,12 +129,14 @@ def _figures(results: Results) -> dict[str, Any]:
     if results.location is not None:
         for name, boxes in results.location.groupby("source", sort=False):
             if (figure := maps.location(boxes, scene)) is not None:
-                figures["locations"][name] = embed(figure)
+                figures["locations"][name] = embed(maps.with_units(figure, results.units))
     if scene is not None:
         cuts = maps.views(scene)
-        figures["site"] = embed(maps.site(scene, cuts))
+        figures["site"] = embed(maps.with_units(maps.site(scene, cuts), results.units))
         if results.initial is not None:
-            figures["initial"] = embed(maps.initial_state(results.initial, scene, cuts))
+            figures["initial"] = embed(
+                maps.with_units(maps.initial_state(results.initial, scene, cuts), results.units)
+            )
     if results.spectrum is not None and (results.spectrum > 0).any():
         figures["spectrum"] = embed(charts.spectrum(results.spectrum))
     if results.predictions is not None and len(results.predictions):
@@ -173,7 +175,10 @@ def results_page(results: Results) -> str:
 def layout_page(layout: Layout) -> str:
     """A design's report, with its figures inside it."""
     with style():
-        figures = {"map": embed(maps.chosen_sites(layout)), "gain": embed(charts.gain(layout.values))}
+        figures = {
+            "map": embed(maps.with_units(maps.chosen_sites(layout), layout.scene.units)),
+            "gain": embed(charts.gain(layout.values)),
+        }
     sites = layout.sensors.assign(criterion=layout.values[1:], gain=-np.diff(layout.values))
     sites.insert(0, "site", [str(place + 1) for place in range(len(sites))])
     return _render("layout.html", layout=layout, figures=figures, sites=sites)

@@ -15,6 +15,13 @@ def write_fields(folder: Path, scene: Scene, fields: Fields) -> None:
     """fields.pvd, which lists one .vtu for each time. Each of these holds the steady fields too."""
     folder.mkdir(exist_ok=True)
     root = ElementTree.Element("VTKFile", type="Collection", version="0.1")
+    if scene.units:
+        kinds = ("length", "time", "concentration", "speed")
+        root.append(
+            ElementTree.Comment(
+                ", ".join(f"{kind} in {scene.units[kind]}" for kind in kinds).replace("--", "")
+            )
+        )
     collection = ElementTree.SubElement(root, "Collection")
     for index, time in enumerate(fields.times if len(fields.times) else [0.0]):
         name = f"fields-{index:04d}.vtu"

@@ -15,7 +15,7 @@ from ..results import FORMAT_VERSION, Results
 def write_csv(path: Path, table: pd.DataFrame, clock: Clock | None = None) -> None:
     """Numbers in full, and names that a spreadsheet cannot take for formulas.
 
-    A `clock` with an epoch adds a last column, `datetime`.
+    A `clock` adds `time_unit` if it has one, and with an epoch a last column, `datetime`.
     """
     table = table.copy()
     for column in table.select_dtypes(exclude=["number", "bool"]):
@@ -25,6 +25,8 @@ def write_csv(path: Path, table: pd.DataFrame, clock: Clock | None = None) -> No
         }
         if risky:
             table[column] = [risky.get(name, name) for name in table[column]]
+    if clock is not None and clock.unit and "time" in table:
+        table["time_unit"] = clock.unit
     if clock is not None and clock.epoch is not None and "time" in table:
         times, position = np.unique(table["time"].to_numpy(dtype=float), return_inverse=True)
         table["datetime"] = clock.dates(times).astype(str).to_numpy()[position]
@@ -69,6 +71,8 @@ def write_summary(path: Path, results: Results) -> None:
         "notes": results.notes,
         **results.provenance,
     }
+    if results.units:
+        summary["units"] = results.units
     if results.clock.epoch is not None:
         summary["epoch"] = results.clock.epoch.isoformat()
     path.write_text(json.dumps(_plain(summary), indent=2, allow_nan=False) + "\n", encoding="utf-8")

@@ -12,7 +12,11 @@ from ..arrays import Array, groups
 from ..case import Case
 from ..case.clock import Clock
 from ..case.fields import Bump, Section
-from ..case.inputs import Measured, Rows, Sites, read_history, read_readings, read_sites
+from ..case.inputs import Rows, Sites, read_sites
+from ..case.plane import Plane
+from ..case.reader import Reader
+from ..case.readings import Measured, read_readings
+from ..case.series import read_history
 from ..errors import suggest
 from ..maps import Maps
 from ..meshing.files import data_files
@@ -20,6 +24,7 @@ from ..meshing.mesh import Mesh
 from ..parallel import Team
 from . import geometry
 from .combinations import check_job
+from .plausibility import judged
 from .site import Site
 from .sizes import require_memory
 from .stencil import Stencil, cluster_rows, clusters
@@ -30,54 +35,61 @@ MOST_CANDIDATES = 20_000
 def prepare(source: Case | str | os.PathLike[str], job: str, team: Team, maps: Maps | None = None) -> Site:
     """`job` is "run", "simulate", "export" or "design"; each needs other parts of the case."""
     case = source if isinstance(source, Case) else team.first(lambda: Case.load(source))
+    plane = Plane.of(case)
+    flat = plane.flat(case) if plane else case
     # The case itself is not sent, since it may hold functions.
-    return Site(case=case, **team.first(lambda: _read(case, job, maps)))
+    return Site(case=flat, given=case, **team.first(lambda: _read(flat, plane, job, maps)))
 
 
-def _read(case: Case, job: str, maps: Maps | None) -> dict[str, Any]:
+def _read(case: Case, plane: Plane | None, job: str, maps: Maps | None) -> dict[str, Any]:
     if maps is None and case.maps and job == "run":
         maps = Maps.load(case.resolve(case.maps.path))
     check_job(case, job, maps is not None)
-    site = _with_maps(case, maps) if maps is not None else _with_mesh(case, job)
-    tables = dict(site.tables)
+    if case.time:
+        reader = Reader(case, Clock.of(case.time, case.units), plane)
+    else:
+        assert maps is not None
+        reader = Reader(case, Clock(maps.nodes, unit=case.units.time if case.units else ""))
+    site = _with_maps(reader, maps) if maps is not None else _with_mesh(reader, job)
+    tables, doses = dict(site.tables), {}
     for name, source in case.sources.items():
-        for key in ("truth", "known"):
-            if (given := getattr(source, key)) is not None:
-                tables[f"sources.{name}.{key}"] = read_history(
-                    case, given, f"sources.{name}.{key}", site.clock
-                )
+        for key, given in ((f"sources.{name}.{own}", getattr(source, own)) for own in ("truth", "known")):
+            if given is not None:
+                kind = "concentration" if source.boundary else "rate"
+                doses[key] = read_history(reader, given, key, kind, source.sheet)
+                tables[key] = doses[key].at(site.clock.nodes)
         if source.on:
             tables[f"sources.{name}.on"] = site.clock.shares(source.on, _key(case, f"sources.{name}.on"))
-    warnings = site.warnings
-    if site.measured and site.measured.dropped:
-        count = site.measured.dropped
-        warnings += (f"{count} empty {'reading was' if count == 1 else 'readings were'} dropped.",)
+    if site.measured and (count := site.measured.dropped):
+        reader.warnings.append(f"{count:,} empty {'reading was' if count == 1 else 'readings were'} dropped.")
     named = (case.resolve(name) for name in _file_names(case))
     files = tuple(dict.fromkeys(path for path in (case.file, *named) if path and os.path.isfile(path)))
     files += tuple(part for path in files for part in data_files(path) if part.is_file())
-    return {
-        key: value
-        for key, value in vars(replace(site, tables=tables, files=files, warnings=warnings)).items()
-        if key != "case"
-    }
+    warnings, notes = reader.findings()
+    site = replace(site, tables=tables, doses=doses, plane=plane, files=files, warnings=warnings, notes=notes)
+    site = judged(site, job) if maps is None else site
+    return {key: value for key, value in vars(site).items() if key not in ("case", "given")}
 
 
 def _file_names(value: Any, key: str = "") -> Iterator[Any]:
     if isinstance(value, Section | dict):
         for name, item in dict(value).items():
             yield from _file_names(item, name)
+    elif isinstance(value, tuple) and key == "path":
+        yield from (each for each in value if isinstance(each, str | Path))
     elif isinstance(value, str | Path) and key in ("path", "mesh", "truth", "known", "candidates"):
         yield value
 
 
-def _with_mesh(case: Case, job: str) -> Site:
-    assert case.time is not None
-    clock = Clock.of(case.time)
+def _with_mesh(reader: Reader, job: str) -> Site:
+    case, clock = reader.case, reader.clock
     mesh = geometry.with_case_names(case, geometry.build_mesh(case, len(clock.nodes)))
     geometry.check_positions(case, mesh)
     sites = Sites.points([], np.zeros((0, mesh.dimension)))
     if case.sensors.path is not None:
-        sites, table = read_sites(case.resolve(case.sensors.path), "sensors.path", mesh.dimension)
+        sites, table = read_sites(
+            reader, case.sensors.path, "sensors.path", mesh.dimension, case.sensors.sheet
+        )
         geometry.require_inside(mesh, sites, table)
         if case.sensors.operator == "stencil":
             table.require(
@@ -88,9 +100,11 @@ def _with_mesh(case: Case, job: str) -> Site:
                 mesh, sites, table, "Its whole cluster must fit: move it, or lower sensors.spacing."
             )
     site = Site(case, clock, sites, Rows.regular(0, np.zeros(0)), mesh, placed=len(sites))
-    site = _with_candidates(site) if job == "design" else _with_rows(site, job)
+    site = _with_candidates(reader, site) if job == "design" else _with_rows(reader, site, job)
     if case.predictions and job == "run":
-        places, table = read_sites(case.resolve(case.predictions.path), "predictions.path", mesh.dimension)
+        places, table = read_sites(
+            reader, case.predictions.path, "predictions.path", mesh.dimension, case.predictions.sheet
+        )
         geometry.require_inside(mesh, places, table)
         wanted = Rows.regular(
             len(places), clock.listed(case.predictions.times, _key(case, "predictions.times"))
@@ -108,11 +122,10 @@ def _with_mesh(case: Case, job: str) -> Site:
             or isinstance(state, float | Bump)
             or (key == "truth" and case.initial.sampled)
         ):
-            tables[f"initial.{key}"] = geometry.read_state(case, state, f"initial.{key}", mesh)
-    if case.flow.path is None:
-        return replace(site, tables=tables)
-    tables["flow"], warnings, notes = geometry.read_flow(case, mesh, clock)
-    return replace(site, tables=tables, warnings=tuple(warnings), notes=tuple(notes))
+            tables[f"initial.{key}"] = geometry.read_state(reader, state, f"initial.{key}", mesh)
+    if case.flow.path is not None:
+        tables["flow"] = geometry.read_flow(reader, mesh)
+    return replace(site, tables=tables)
 
 
 def _default_spacing(mesh: Mesh) -> float:
@@ -130,18 +143,23 @@ def _listed_times(site: Site) -> Array:
             "sensors.times", "is missing. List the times of the readings, or give readings.path."
         )
     times = clock.listed(case.sensors.times, _key(case, "sensors.times"))
+    times = times + case.sensors.after_stamp * case.sensors.window
     if not clock.covers(times - case.sensors.window).all():
         raise case.refuse(
             "sensors.window", "the first window opens before the run. Start sensors.times later."
         )
+    if not clock.covers(times).all():
+        raise case.refuse(
+            "sensors.window", "the last window closes after the run. Stop sensors.times sooner."
+        )
     return times
 
 
-def _with_rows(site: Site, job: str) -> Site:
+def _with_rows(reader: Reader, site: Site, job: str) -> Site:
     case, clock, dimension = site.case, site.clock, site.mesh.dimension
     # Only a run needs measured values. The other jobs take times from them when the case lists none.
     from_file = case.readings.path is not None and (job == "run" or case.sensors.times is None)
-    measured = read_readings(case, site.sites.names, clock) if from_file else None
+    measured = read_readings(reader, site.sites.names) if from_file else None
     if case.sensors.operator != "stencil":
         rows = (
             measured.rows
@@ -175,7 +193,7 @@ def _with_rows(site: Site, job: str) -> Site:
     return replace(site, rows=rows, measured=measured, stencil=stencil)
 
 
-def _with_candidates(site: Site) -> Site:
+def _with_candidates(reader: Reader, site: Site) -> Site:
     case, mesh, design = site.case, site.mesh, site.case.design
     assert design is not None
     if design.grid:
@@ -193,7 +211,9 @@ def _with_candidates(site: Site) -> Site:
             geometry.holds(mesh, points)
         )
     else:
-        candidates, table = read_sites(case.resolve(design.candidates), "design.candidates", mesh.dimension)
+        candidates, table = read_sites(
+            reader, design.candidates, "design.candidates", mesh.dimension, design.sheet
+        )
         geometry.require_inside(mesh, candidates, table)
     allowed = np.ones(len(candidates), dtype=bool)
     for index, corners in enumerate(design.forbidden):
@@ -219,7 +239,12 @@ def _with_candidates(site: Site) -> Site:
     return replace(site, sites=sites, rows=Rows.regular(len(sites), _listed_times(site), case.sensors.window))
 
 
-def _with_maps(case: Case, maps: Maps) -> Site:
+def _with_maps(reader: Reader, maps: Maps) -> Site:
+    case, clock = reader.case, reader.clock
+    if maps.units and maps.units != (case.units and case.units.text):
+        raise case.refuse(
+            "units", f"the maps were exported in {maps.units}. State the same, or export them again."
+        )
     for name in case.sources:
         if name not in maps.sources and case.sources[name].known is None:
             raise case.refuse(
@@ -232,7 +257,6 @@ def _with_maps(case: Case, maps: Maps) -> Site:
     known = case.initial.known
     if maps.level is not None and known is not None and not (isinstance(known, float) and known == 0):
         raise case.refuse("initial.known", "the maps leave the initial state unknown. Export them again.")
-    clock = Clock.of(case.time) if case.time else Clock(maps.nodes)
     if clock.nodes.shape != maps.nodes.shape or np.abs(clock.nodes - maps.nodes).max() > clock.slack:
         raise case.refuse(
             "time", "differs from the time nodes of the maps. Export them again, or remove [time]."
@@ -241,13 +265,9 @@ def _with_maps(case: Case, maps: Maps) -> Site:
     order = np.lexsort((maps.window, maps.time, site))
     rows, measured = Rows(site, maps.time, maps.window).take(order), None
     if case.readings.path is not None:
-        span = Clock(
-            np.array(
-                [min(clock.nodes[0], (maps.time - maps.window).min()), max(clock.nodes[-1], maps.time.max())]
-            ),
-            clock.epoch,
-        )
-        measured = read_readings(case, names, span)
+        ends = min(clock.nodes[0], (maps.time - maps.window).min()), max(clock.nodes[-1], maps.time.max())
+        span = replace(clock, nodes=np.array(ends))
+        measured = read_readings(replace(reader, clock=span), names)
         order = order[_matching_rows(case, measured, rows, names, span.slack)]
         rows = measured.rows
     return Site(

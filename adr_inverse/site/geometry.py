@@ -9,10 +9,13 @@ import numpy as np
 from .. import cache
 from ..arrays import Array
 from ..case import Case
-from ..case.clock import Clock
 from ..case.fields import Bump
-from ..case.inputs import Sites, coordinates, read_series
-from ..case.tables import Table, fold, read_table
+from ..case.headers import fold
+from ..case.inputs import Sites, columns_of, coordinates, velocities
+from ..case.quantities import measures
+from ..case.reader import Reader
+from ..case.series import read_log
+from ..case.tables import Table
 from ..errors import InputError, suggest
 from ..meshing import files, imported
 from ..meshing.box import mesh_box
@@ -120,6 +123,12 @@ def check_positions(case: Case, mesh: Mesh) -> None:
             raise case.refuse(
                 key, f"has {len(vector)} components, but the mesh is {mesh.dimension}D. Correct one of them."
             )
+    for key, dimension in (("area", 1), ("thickness", 2)):
+        if getattr(case.transport, key) != 1 and mesh.dimension != dimension:
+            remedy = ("Give the cross-section as `area`", "Give `thickness`", "Remove it")[mesh.dimension - 1]
+            raise case.refuse(
+                f"transport.{key}", f"is for {dimension}D, but the mesh is {mesh.dimension}D. {remedy}."
+            )
     if case.flow.solved and mesh.dimension == 1:
         raise case.refuse("flow.kind", 'a 1D flow is uniform. Use kind = "uniform".')
     sought = " ".join(key for key, prior in case.uncertain().items() if prior.truth is None)
@@ -151,31 +160,29 @@ def require_inside(mesh: Mesh, sites: Sites, table: Table, remedy: str = "Move i
     )
 
 
-def read_flow(case: Case, mesh: Mesh, clock: Clock) -> tuple[Any, list[str], list[str]]:
-    """A wind log's (times, velocities) or an imported field at the vertices; then warnings and notes."""
+def read_flow(reader: Reader, mesh: Mesh) -> Any:
+    """A log's (times, velocities), or an imported field at the vertices."""
+    case = reader.case
     source = case.resolve(case.flow.path)
     if case.flow.kind == "log":
-        table = read_table(source, "flow.path", ["time", "vx"])
-        return (
-            read_series(
-                table,
-                coordinates(table, mesh.dimension, "v", optional=True),
-                clock,
-                case.readings.date_format,
-            ),
-            [],
-            [],
-        )
+        return read_log(reader, mesh.dimension)
     if isinstance(source, Path) and source.suffix.lower() in SUFFIXES:
-        velocity = imported.velocity_from_mesh_file(mesh, source, case.flow.field)
+        if reader.plane and reader.plane.geographic:
+            raise case.refuse("flow.path", "a site in degrees needs its flow as a table. Export it as one.")
+        velocity, inactive = imported.velocity_from_mesh_file(mesh, source, case.flow.field)
     else:
-        table = read_table(source, "flow.path", ["x", "vx"])
-        values = coordinates(table, mesh.dimension, "v", optional=True)
-        filled = ~np.isnan(values).any(1)
-        if not filled.any():
+        table = reader.table(source, "flow.path", ["x", "vx"], case.flow.sheet)
+        values = velocities(reader, table, columns_of(table, mesh.dimension, "v"))
+        if (inactive := int(np.isnan(values).any(1).sum())) == len(values):
             raise InputError(f"{table.origin}: no row has every component of the velocity. Fill them in.")
         velocity = imported.from_points(
-            mesh, coordinates(table, mesh.dimension)[filled], values[filled], table.origin
+            mesh, coordinates(reader, table, mesh.dimension), values, table.origin
+        )
+    if inactive:
+        reader.warnings.append(
+            f"The imported flow has no velocity at {inactive:,} points, which take that of their "
+            "neighbours. If no "
+            "fluid moves there, leave them out of the domain."
         )
     quality = imported.flow_quality(mesh, velocity, list(mesh.boundaries))
     divergence = (
@@ -198,20 +205,21 @@ def read_flow(case: Case, mesh: Mesh, clock: Clock) -> tuple[Any, list[str], lis
             "so fluid leaves and enters clean there. Name the open ones in [boundaries].",
         ),
     ]
-    return (
-        velocity,
-        [f"{text}, {more}" for bad, text, more in findings if bad],
-        [f"{text}." for bad, text, _ in findings if not bad],
-    )
+    for bad, text, more in findings:
+        (reader.warnings if bad else reader.notes).append(f"{text}, {more}" if bad else f"{text}.")
+    return velocity
 
 
-def read_state(case: Case, given: Any, key: str, mesh: Mesh) -> Array:
+def read_state(reader: Reader, given: Any, key: str, mesh: Mesh) -> Array:
     """An initial state from a table (x, y, z, value), or from one value per vertex."""
     if isinstance(given, np.ndarray) and given.ndim == 1:
         if len(given) != len(mesh.points) or not np.isfinite(given).all():
-            raise case.refuse(key, f"needs a finite value at each of the {len(mesh.points)} vertices.")
+            raise reader.case.refuse(key, f"needs a finite value at each of the {len(mesh.points)} vertices.")
         return given.astype(float)
-    table = read_table(case.resolve(given), key, ["x", "value"])
-    return imported.from_points(
-        mesh, coordinates(table, mesh.dimension), table.numbers("value")[:, None], table.origin
-    )[:, 0]
+    table = reader.table(given, key, ["x", "value"], reader.case.initial.sheet)
+    found = measures(reader, table, ["value"], "concentration" if reader.case.units else key, peaks=True)
+    table.require(~found.below[:, 0], "value", "is a non-detect, but a state needs a number. Give one.")
+    table.require(np.isfinite(found.values).any(), "value", "is empty, as are all others. Fill them in.")
+    return imported.from_points(mesh, coordinates(reader, table, mesh.dimension), found.values, table.origin)[
+        :, 0
+    ]

@@ -11,7 +11,10 @@ from ..arrays import Array
 from ..case import Case
 from ..case.clock import Clock
 from ..case.fields import Uncertain
-from ..case.inputs import Measured, Rows, Sites
+from ..case.inputs import Rows, Sites
+from ..case.plane import Plane
+from ..case.readings import Measured
+from ..case.series import History
 from ..maps import Maps
 from ..meshing.mesh import Mesh
 from .geometry import holds
@@ -23,7 +26,9 @@ class Site:
     """`rows` are the readings, followed by `predicted` rows that are only to be predicted.
 
     `tables` holds what the case's other tables gave, by key: histories at the time nodes, and fields at the
-    mesh's vertices. A site has either a `mesh` or the user's own `maps`.
+    mesh's vertices. `doses` are the histories whole. `case` has its positions in the `plane`, if there is
+    one,
+    and `given` is the case as the user wrote it. A site has either a `mesh` or the user's own `maps`.
     """
 
     case: Case
@@ -38,6 +43,11 @@ class Site:
     """How many of `sites` hold a sensor. The rest are candidates, or places to predict at."""
     stencil: Stencil | None = None
     tables: dict[str, Any] = field(default_factory=dict)
+    doses: dict[str, History] = field(default_factory=dict)
+    plane: Plane | None = None
+    given: Case | None = None
+    travel: dict[str, dict[str, float]] = field(default_factory=dict)
+    """About how long a release takes from each source to each sensor; NaN upstream."""
     files: tuple[Path, ...] = ()
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -54,17 +64,19 @@ class Site:
         return [name for name, source in self.case.sources.items() if source.known is None]
 
     @cached_property
-    def _priors(self) -> dict[str, Uncertain]:
-        return self.case.uncertain()
+    def _places(self) -> list[tuple[int, Uncertain, str, int]]:
+        places = self.case.uncertain_places()
+        return [
+            (at, prior, *places[key])
+            for at, (key, prior) in enumerate(self.case.uncertain().items())
+            if key in places
+        ]
 
     def centres(self, scores: Array) -> dict[str, list[float]]:
         """The sources' uncertain centres, at these scores of the uncertain numbers."""
         found: dict[str, Any] = {}
-        for (key, prior), score in zip(self._priors.items(), scores, strict=True):
-            if name := key.rpartition(".centre[")[0].removeprefix("sources."):
-                found.setdefault(name, list(self.case.sources[name].centre or ()))[int(key[-2])] = prior.at(
-                    score
-                )
+        for at, prior, name, axis in self._places:
+            found.setdefault(name, list(self.case.sources[name].centre or ()))[axis] = prior.at(scores[at])
         return found
 
     def holds_sources(self, scores: Array) -> bool:

@@ -1,7 +1,6 @@
 """Turn posteriors into results: tables, findings and provenance."""
 
 import contextlib
-import hashlib
 import platform
 from importlib import metadata
 from typing import Any
@@ -16,6 +15,7 @@ from ..results import Results
 from ..site import Site
 from . import summaries
 from .diagnostics import Findings
+from .output import digest
 from .setting import Setting
 
 
@@ -84,8 +84,5 @@ def provenance(site: Site) -> dict[str, Any]:
             versions[package] = metadata.version(package)
     hashes = {}
     for path in site.files:
-        with path.open("rb") as file:
-            hashes[path.name if path.name not in hashes else f"{path.parent.name}/{path.name}"] = (
-                hashlib.file_digest(file, "sha256").hexdigest()
-            )
+        hashes[path.name if path.name not in hashes else f"{path.parent.name}/{path.name}"] = digest(path)
     return {"seed": site.case.inference.seed, "versions": versions, "input_hashes": hashes}

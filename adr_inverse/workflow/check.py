@@ -1,31 +1,34 @@
 """Validate a case without solving anything."""
 
+import math
 import os
 from dataclasses import dataclass
 from typing import Any
 
+from ..arrays import groups
 from ..case import Case
-from ..site import sizes
+from ..case.reader import listed
+from ..site import Site, sizes
 from .job import checked_site, job
+from .labels import labels_of
 from .reference import reference_site
+
+MOST_LINES = 50
 
 
 @dataclass(frozen=True)
 class Checked:
+    """`understood` says in lines what was read: the period, the units, the sensors and the travel times."""
+
     sizes: dict[str, int]
     memory_bytes: float
     findings: list[str]
+    understood: list[str]
 
     def __str__(self) -> str:
         lines = [f"{name:<18}{count:>12,}" for name, count in self.sizes.items()]
-        return "\n".join(
-            [
-                *lines,
-                f"{'expected memory':<18}{self.memory_bytes / 2**30:>9.1f} GB",
-                *self.findings,
-                "The case is valid.",
-            ]
-        )
+        lines += [f"{'expected memory':<18}{self.memory_bytes / 2**30:>9.1f} GB"]
+        return "\n".join([*lines, *self.understood, *self.findings, "The case is valid."])
 
 
 def check(case: Case | str | os.PathLike[str], *, comm: Any = None) -> Checked:
@@ -57,4 +60,32 @@ def check(case: Case | str | os.PathLike[str], *, comm: Any = None) -> Checked:
         if site.domain:
             counts = {"vertices": vertices, "cells": len(site.domain.cells)} | counts
         memory = sizes.expected_bytes(loaded, vertices, dimension, len(site.sites), len(site.rows), nodes)
-        return Checked(counts, memory, [*site.warnings, *site.notes])
+        return Checked(counts, memory, [*site.warnings, *site.notes], _understood(site))
+
+
+def _understood(site: Site) -> list[str]:
+    clock, labels, measured = site.clock, labels_of(site.case), site.measured
+    lines = [f"period: {clock.span}, in steps of {clock.duration(clock.nodes[1] - clock.nodes[0])}"]
+    if labels:
+        kinds = ("length", "time", "mass", "rate", "concentration")
+        lines.append("units: " + ", ".join(f"{kind} {labels[kind]}" for kind in kinds))
+    rows = groups(measured.rows.site) if measured else {}
+    for at, name in enumerate(site.sites.names[: min(site.placed, MOST_LINES)]):
+        if measured and (own := rows.get(at)) is not None:
+            values, times, below = measured.value[own], measured.rows.time[own], measured.censored[own].sum()
+            lines.append(
+                f"sensor {name}: {len(own):,} readings{f' ({below:,} non-detects)' * bool(below)} of "
+                f"{values.min():.4g} to "
+                f"{values.max():.4g}{f' {labels["concentration"]}' if labels else ''}, "
+                f"from {clock.label(times[0])} to {clock.label(times[-1])}"
+            )
+        elif measured:
+            lines.append(f"sensor {name}: no readings")
+    lines += [f"and {site.placed - MOST_LINES:,} more sensors"] * bool(measured and site.placed > MOST_LINES)
+    for source, times in list(site.travel.items())[:MOST_LINES]:
+        each = (
+            f"{name} {'upstream' if math.isnan(time) else clock.duration(time)}"
+            for name, time in times.items()
+        )
+        lines.append(f"travel time from {source}, roughly: {listed(each, '{}')}")
+    return lines

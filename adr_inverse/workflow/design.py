@@ -22,6 +22,7 @@ from ..results import Layout
 from ..site import Site
 from .fields import scene_of
 from .job import checked_site, job
+from .labels import in_degrees
 from .model import Model
 from .output import Folder, Output
 from .reference import LearnedError, learn, reference_site
@@ -110,10 +111,10 @@ def _choose(site: Site, maps: Maps, learned: LearnedError | None, scene: Any) ->
         budget=design.budget,
         cost=site.sites.cost,
         criterion=design.criterion,
-        totals=np.kron(np.eye(len(maps.sources)), trapezoid_weights(maps.nodes)),
+        totals=np.kron(np.diag(form.total_factors), trapezoid_weights(maps.nodes)),
     )
     chosen, offered = (
-        _table(site.sites.take(np.array(placement.sites, dtype=int))),
+        in_degrees(site, _table(site.sites.take(np.array(placement.sites, dtype=int)))),
         _table(site.sites.take(np.arange(site.placed, len(site.sites)))),
     )
     return Layout(

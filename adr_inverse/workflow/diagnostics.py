@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from ..arrays import Array, groups
+from ..arrays import Array, groups, rms
 from ..bayes import verdict
 from ..design import Projection
 from ..inference.convergence import HISTORY_R_HAT, Mixing
@@ -24,10 +24,6 @@ MOST_ROWS = 30
 UNCONSTRAINED_SHARE = 0.7  # of the prior's sd
 POOR_PREDICTION = 2.0
 NOTABLE = {SPEED: ("speed", 1.02), DISPERSION: ("dispersion", 1.15)}  # factors, beyond which they are named
-
-
-def _rms(values: Any) -> float:
-    return float(np.sqrt(np.mean(np.square(values)))) if len(values) else np.nan
 
 
 @dataclass
@@ -178,14 +174,14 @@ class Findings:
                 shares = (vectors.T @ (block.T @ white)) ** 2
             left_out = np.sqrt((white @ white + np.sum(shares / np.maximum(1 - leverage, 1e-9))) / len(own))
             correlation = plain[1:] @ plain[:-1] / (plain @ plain or 1) if len(plain) > 2 else np.nan
-            rows.append((name, len(own), _rms(plain), correlation, left_out))
+            rows.append((name, len(own), rms(plain) if len(plain) else np.nan, correlation, left_out))
         return pd.DataFrame(rows, columns=["sensor", "readings", "rms", "correlation", "left_out"])
 
     def residuals(self) -> None:
         table, sensors = self.table[self._ordinary], self.sensors
         if len(table):
             self._wrong_initial_state()
-            size = _rms(table["residual"])
+            size = rms(table["residual"])
             text = (
                 f"The residuals are {size:,.2f} times the noise, and neighbouring ones have a correlation of "
                 f"{np.average(sensors['correlation'].fillna(0), weights=sensors['readings']):.2f}."
@@ -265,7 +261,7 @@ class Findings:
         if STORAGE in fit.estimates and np.mean(np.asarray(fit.estimates[STORAGE]) > 0) > 0.99:
             self.notes.append("The curves have the tails of a storage zone. The results allow for that.")
         if fit.mesh_error is not None:
-            ratio = self.figures["discretisation_error"] = _rms(
+            ratio = self.figures["discretisation_error"] = rms(
                 fit.mesh_error[:count] @ np.r_[histories, 1] / fit.sd
             )
             text = f"The mesh's discretisation error is about {ratio:.2g} times the noise."
@@ -292,8 +288,8 @@ class Findings:
             self.notes += verdict(fit.linear.problem).sentences
         if (stencil := self.site.stencil) and ideal is not None:
             # Noise falls as 1/spacing², and truncation error grows as spacing².
-            noise, leak = float(np.median(fit.sd)), _rms(fit.linear.error.sd)
-            truncation = np.hypot(_rms((maps.source_map - ideal) @ histories), leak)
+            noise, leak = float(np.median(fit.sd)), rms(fit.linear.error.sd)
+            truncation = np.hypot(rms((maps.source_map - ideal) @ histories), leak)
             best = stencil.spacing * np.clip(noise / (truncation or noise), 1e-4, 1e4) ** 0.25
             self.notes.append(
                 f"At a spacing of {stencil.spacing:.3g} and a lag of {stencil.lag:.3g}, the stencil's noise "

@@ -15,24 +15,20 @@ from ..maps import unpack
 from ..progress import stage
 from ..results import Fields, Results, Scene
 from ..site import Site
+from ..site.plausibility import source_points
+from .labels import labels_of
 from .model import Model
-
-MOST_MARKERS = 200
 
 
 def scene_of(model: Model) -> Scene:
-    site, mesh, sources = model.site, model.site.mesh, {}
-    for name, source in model.case.sources.items():
-        if source.centre:
-            sources[name] = np.array([source.centre], dtype=float)
-        elif source.boundary or source.region:
-            points = (
-                mesh.points[np.unique(mesh.boundaries[source.boundary])]
-                if source.boundary
-                else mesh.centroids[mesh.regions[source.region or ""]]
-            )
-            sources[name] = mesh.origin + points[:: 1 + len(points) // MOST_MARKERS]
-    return Scene(mesh, model.flow_fields["velocity"], site.sites.take(np.arange(site.placed)), sources)
+    site, mesh = model.site, model.site.mesh
+    sources = {
+        name: own
+        for name, source in model.case.sources.items()
+        if (own := source_points(mesh, source)) is not None
+    }
+    sensors = site.sites.take(np.arange(site.placed))
+    return Scene(mesh, model.flow_fields["velocity"], sensors, sources, labels_of(site.case))
 
 
 def combine(blocks: list[Factored], times: int, weights: Array, vertices: int) -> Array:

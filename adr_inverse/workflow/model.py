@@ -148,9 +148,13 @@ class Model:
         adjoint_pays = self.case.initial.known is None or len(self.site.rows) < self.columns
         if self.case.flow.changes and adjoint_pays and not with_fields:
             readings, blocks = problem.backward  # fewer sweeps, or needed in any case
-            return np.hstack([readings, self._through(blocks, states)]), []
-        response = problem.forward(drives, states, self.snapshots[: SNAPSHOTS * with_fields])
-        return response.readings, problem.at_vertices(response.fields)
+            readings, fields = np.hstack([readings, self._through(blocks, states)]), []
+        else:
+            response = problem.forward(drives, states, self.snapshots[: SNAPSHOTS * with_fields])
+            readings, fields = response.readings, problem.at_vertices(response.fields)
+        if (known := problem.in_finer_steps()) is not None:
+            readings[:, self.columns : self.columns + known.shape[1]] = known
+        return readings, fields
 
     def sources(self, with_fields: bool) -> Arrays:
         """`readings` of each history node, then of each known input; with the fields that go with them."""
@@ -241,6 +245,7 @@ class Model:
             background=float(not pde),
             interior=[float(not self.case.sources[name].boundary) for name in site.unknown_sources],
             typical=found["typical"] * (not pde),
+            units=self.case.units.text if self.case.units else "",
             **error,
         )
 

@@ -1,5 +1,6 @@
 """Write a job's files so that a failure, a kill or a second job never damages earlier results."""
 
+import hashlib
 import os
 import shutil
 import signal
@@ -17,6 +18,7 @@ from ..parallel import Team
 from ..progress import stage
 
 type Folder = str | os.PathLike[str] | None
+type Manifest = dict[Path, set[str]]
 RUN_FILES = (
     "sources.csv",
     "summary.json",
@@ -56,6 +58,8 @@ class Output:
                         f"{target}: this output would overwrite the input {path}. "
                         "Choose another --out folder."
                     )
+        wanted = [path for name in self.names for path in (self.folder / name, *self._inside(name))]
+        self._require_own([path.relative_to(self.folder) for path in wanted], _listed(self.folder))
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             (self.folder / _LOCK).touch()
@@ -64,6 +68,24 @@ class Output:
             raise InputError(
                 f"{self.folder}: cannot be written ({error.strerror}). Choose another --out folder."
             ) from None
+
+    def _inside(self, name: str) -> list[Path]:
+        """What a job may replace in the folder `name`."""
+        assert self.folder is not None
+        patterns = ("fields.pvd", "fields-????.vtu", "initial.vtu", *RUN_FILES)
+        return [path for pattern in patterns for path in (self.folder / name).glob(pattern)]
+
+    def _require_own(self, paths: Iterable[Path], listed: Manifest) -> None:
+        assert self.folder is not None
+        for path in paths:
+            if (self.folder / path).is_file() and not _is_own(self.folder, path, listed):
+                problem = (
+                    "was changed after it was written" if path in listed else "is not from an earlier job"
+                )
+                raise InputError(
+                    f"{self.folder / path}: {problem}, and would be overwritten. Move it, or choose another "
+                    "--out folder."
+                )
 
     def write(self, writer: Callable[[Path], None]) -> None:
         if self.folder is not None:
@@ -83,19 +105,26 @@ class Output:
                 draft.mkdir()
                 writer(draft)
                 fresh = [path.relative_to(draft) for path in draft.rglob("*") if path.is_file()]
-                listed = (
-                    (folder / _MANIFEST).read_text(errors="replace").splitlines()
-                    if (folder / _MANIFEST).exists()
-                    else []
-                )
+                listed = _listed(folder)
+                self._require_own(fresh, listed)
                 # Files of an earlier run that this one does not renew would pass for its own.
-                earlier = {Path(line) for line in listed if Path(line).parts and ".." not in Path(line).parts}
-                stale = {path for path in earlier if path.parts[0] in self.names} - set(fresh)
-                (draft / _MANIFEST).write_text("\n".join(sorted(map(str, (earlier - stale) | set(fresh)))))
+                stale = {path for path in listed.keys() - fresh if path.parts[0] in self.names}
+                stale = {
+                    path for path in stale if (folder / path).is_file() and _is_own(folder, path, listed)
+                }
+                # The old digest stays too, in case a kill comes between this list and its files.
+                for path in fresh:
+                    listed[path] = {digest(own / path) for own in (draft, folder) if (own / path).is_file()}
+                lines = (
+                    f"{path}\t{' '.join(sorted(own))}"
+                    for path, own in sorted(listed.items())
+                    if path not in stale
+                )
+                (draft / _MANIFEST).write_text("\n".join(lines))
                 for path in fresh:  # this may need room, so it comes before the first swap
                     (folder / path).parent.mkdir(parents=True, exist_ok=True)
                 with _undisturbed():
-                    for path in (*fresh, Path(_MANIFEST)):
+                    for path in (Path(_MANIFEST), *fresh):
                         os.replace(draft / path, folder / path)
                     for path in stale:
                         (folder / path).unlink(missing_ok=True)
@@ -106,6 +135,26 @@ class Output:
                 ) from None
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
+
+
+def _listed(folder: Path) -> Manifest:
+    """The files that jobs wrote here. The first release listed them without digests."""
+    text = (folder / _MANIFEST).read_text(errors="replace") if os.path.isfile(folder / _MANIFEST) else ""
+    entries = (line.partition("\t") for line in text.splitlines())
+    return {
+        Path(name): set(own.split())
+        for name, _, own in entries
+        if Path(name).parts and ".." not in Path(name).parts
+    }
+
+
+def digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _is_own(folder: Path, path: Path, listed: Manifest) -> bool:
+    return path in listed and (not listed[path] or digest(folder / path) in listed[path])
 
 
 @contextmanager

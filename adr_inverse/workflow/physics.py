@@ -45,7 +45,7 @@ def physics_of(site: Site, model: Model, errors: list[str], learned: LearnedErro
 
 def _sought_source(case: Case) -> str | None:
     """The source whose position is all that is uncertain, if adjoint responses can locate it."""
-    owners = {key.rpartition(".centre[")[0].removeprefix("sources.") for key in case.uncertain()}
+    owners = {case.uncertain_places().get(key, ("",))[0] for key in case.uncertain()}
     causal = case.time is not None and case.time.scheme != "galerkin" and not case.flow.changes
     name = owners.pop() if len(owners) == 1 else ""
     return name if causal and name in case.sources and case.sources[name].known is None else None

@@ -37,7 +37,7 @@ def reference_site(site: Site, job: str, team: Team) -> Site:
             }
         else:
             changes |= {f"{table}.{key}": value for key, value in keys.items()}
-    return prepare(case.replace(changes), job, team)
+    return prepare((site.given or case).replace(changes), job, team)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from ..site import Site
 from .assessment import assess
 from .fields import with_site
 from .job import checked_site, dense_work, job
+from .labels import labelled
 from .model import Model
 from .output import RUN_FILES, Folder, Output
 from .setting import Setting
@@ -46,7 +47,8 @@ def run_site(site: Site, team: Team, with_fields: bool) -> Results:
         posteriors = infer(setting.form, setting.physics, team)
         results = team.first(lambda: assess(site, setting, posteriors))
     first = next(iter(posteriors.values()))
-    return with_site(results, site, model, first, with_fields) if model else results
+    results = with_site(results, site, model, first, with_fields) if model else results
+    return labelled(results, site, setting.form.maps)
 
 
 def predict(

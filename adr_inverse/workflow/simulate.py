@@ -14,6 +14,7 @@ from ..results import Fields, Simulation
 from ..site import Site
 from .fields import combine, scene_of, source_fields
 from .job import checked_site, job
+from .labels import labels_of
 from .model import Model
 from .output import Folder, Output
 from .setting import observe
@@ -39,17 +40,28 @@ def simulate_site(site: Site, team: Team) -> Simulation:
     # As known inputs, the true histories take one column each and not one per time node.
     known = {f"sources.{name}.known": site.tables[f"sources.{name}.truth"] for name in site.unknown_sources}
     unsaid = {f"sources.{name}.{key}": None for name in site.unknown_sources for key in ("constant", "on")}
-    site = replace(site, case=site.case.true().replace(known | unsaid), tables=site.tables | known)
+    doses = site.doses | {key: site.doses[key.removesuffix("known") + "truth"] for key in known}
+    site = replace(
+        site, case=site.case.true().replace(known | unsaid), tables=site.tables | known, doses=doses
+    )
     model, vertices = Model(site, team), len(site.mesh.points)
     maps, state = model.maps(with_fields=True, with_error=False), model.true_error(model.snapshots)
     values = observe(site, maps, state["readings"]).value
-    readings, stencil = pd.DataFrame({"sensor": maps.sensor, "time": maps.time, "value": values}), None
+    stamps = maps.time - site.case.sensors.after_stamp * maps.window
+    readings, stencil = pd.DataFrame({"sensor": maps.sensor, "time": stamps, "value": values}), None
     if site.rows.window.any():
         readings["window"] = maps.window if np.any(site.rows.window != site.case.sensors.window) else np.nan
         readings = readings.dropna(axis="columns")
     if site.stencil:
         weights, centres = model.stencil_weights()
         stencil = readings.iloc[centres].assign(value=weights @ values).reset_index(drop=True)
+    if labels := labels_of(site.case):
+        readings = readings.assign(
+            unit=labels["concentration" if site.stencil else "reading"], time_unit=labels["time"]
+        )
+        stencil = (
+            None if stencil is None else stencil.assign(unit=labels["reading"], time_unit=labels["time"])
+        )
     scene = team.share(scene_of(model))
 
     def fields() -> Fields:

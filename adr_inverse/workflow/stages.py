@@ -37,10 +37,10 @@ class Stages:
     @cached_property
     def sources(self) -> Any:
         shapes = [
-            (s.centre, s.width, s.region, s.boundary, s.footprint, s.strength)
+            (s.centre, s.width, s.region, s.boundary, s.footprint, self.case.strength(s))
             for s in self.case.sources.values()
         ]
-        histories = [self.site.tables.get(f"sources.{name}.known") for name in self.case.sources]
+        histories = [self.site.doses.get(f"sources.{name}.known") for name in self.case.sources]
         return self.transport, shapes, histories, self.state("known")
 
     def state(self, key: str) -> Any:

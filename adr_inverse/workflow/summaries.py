@@ -120,7 +120,9 @@ def location_table(site: Site, draws: dict[str, Array]) -> pd.DataFrame | None:
 
     tables = []
     for name, source in site.case.nominal().sources.items():
-        if not (keys := [key for key in draws if key.startswith(f"sources.{name}.centre[")]):
+        if not (
+            keys := {key: axis for key, (own, axis) in site.case.uncertain_places().items() if own == name}
+        ):
             continue
         points, bins = np.stack([draws[key] for key in keys], axis=-1), BINS[len(keys)]
         low, size = points.min((0, 1)), np.ptp(points, axis=(0, 1)) + 1e-12
@@ -137,7 +139,7 @@ def location_table(site: Site, draws: dict[str, Array]) -> pd.DataFrame | None:
         ]
         smooth = max(options, key=lambda own: np.sum(counts * np.log(own.sum(0) - own + 1e-3))).sum(0)
         kept = np.flatnonzero(smooth > 1e-4 * smooth.max())
-        probability, axes = smooth[kept] / smooth[kept].sum(), [int(key[-2]) for key in keys]
+        probability, axes = smooth[kept] / smooth[kept].sum(), list(keys.values())
         centres, sizes = (
             np.tile(np.array(source.centre), (len(kept), 1)),
             np.zeros((len(kept), site.mesh.dimension)),

@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import zoneinfo
 
 import numpy as np
 import openpyxl
@@ -10,33 +9,15 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from reading import DATES, listed, read, reader_of
 
-from adr_inverse import Case, InputError
-from adr_inverse.case import tables
-from adr_inverse.case.clock import Clock
-from adr_inverse.case.inputs import read_history, read_readings, read_sites
+from adr_inverse import InputError
+from adr_inverse.case import sheets
+from adr_inverse.case.inputs import read_sites
+from adr_inverse.case.readings import read_readings
+from adr_inverse.case.series import read_history, read_log
 
-NUMBERS = {"end": 10}
-DATES = {"start": "2024-05-17T08:00:00", "end": "2024-05-19T08:00:00"}
 CLEAN = "sensor,time,value\nA,1,0.5\nA,2.5,1234.5\nB,1,-0.25\n"
-
-
-def read(source, time=NUMBERS, names=("A", "B"), **keys):
-    case = Case(time=time, readings={"path": source, **keys})
-    return read_readings(case, np.array(names), Clock.of(case.time))
-
-
-def listed(measured):
-    return list(zip(measured.rows.site, measured.rows.time, measured.value, strict=True))
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(content):
-        (tmp_path / "r.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return tmp_path / "r.csv"
-
-    return save
 
 
 @pytest.fixture
@@ -69,6 +50,16 @@ def workbook(tmp_path):
         'Value (mg/L), TIME ,Station,note\n-0.25,1,b,"wet, cold"\n1234.5,2.5,a,\n5E-1,1, A ,\n',
         "time,A,B\n2.5,1234.5,\n1,0.5,-0.25\n",
         "t;b [ppm];a [ppm];remarks\n1;-0,25;0,5;visit 2\n2,5;NaN;1234,5;\n",
+        CLEAN.encode("utf-16"),
+        ("Brücke, 5 °C\n" + CLEAN).encode("cp1252"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN + CLEAN,
+        CLEAN + "A,11,7\nA,-1,7\nA,4,-9999\nB,4,1e30\nB,5,-999.99\nB,6,99999",
+        "sensor,time,conc_mg_L\nA,1,0.5 mg/L\nA,2.5,1234.5mg/L\nB,1,-0.25",
+        "time,A (mg/L),B (µg/L)\n1,0.5,-250\n2.5,1234.5,",
+        "time,A,B\nh,mg/L,ug/L\n1,0.5,-250\n2.5,1234.5,",
+        "time,A,A flag,B,B_flag,Temp,Temp flag\n1,0.5,ok,-0.25,,4,X\n2.5,1234.5,,77,bad,5,",
+        "sensor,time,value,flag\nA,1,0.5,O\nA,2.5,1234.5,O\nB,1,-0.25,O\nB,2,,N",
         ",sensor,time,value\n0,A,1,0.5\n1,A,2.5,1234.5\n2,B,1,-0.25\n",
     ],
 )
@@ -80,7 +71,7 @@ def test_forms_of_one_table(saved, text):
     ("content", "message"),
     [
         (CLEAN + "AA,3,1", "row 5: sensor 'AA'.*Did you mean 'A'"),
-        (CLEAN + "A,11,1", r"row 5: time '11' is outside the run \(0 to 10\)"),
+        ("sensor,time,value\nA,11,1", r"row 2: time '11' is outside the run \(0 to 10\)"),
         (CLEAN + "A,3,inf", "row 5: value 'inf' is not a finite number"),
         (CLEAN + "A,3,1e999", "row 5: value '1e999' is not a finite"),
         (CLEAN + "A,3,>0.1", "row 5: value '>0.1'"),
@@ -102,8 +93,16 @@ def test_forms_of_one_table(saved, text):
         ("sensor,time,value\n", "no rows"),
         ("sensor,time,value\nA,1,\n", "has 0 readings"),
         ("", "no header row"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
-        ((CLEAN + "Brücke,1,1").encode("cp1252"), "not UTF-8"),
+        (bytes(range(256)), "not text"),
+        (CLEAN + "A,3,5l", "row 5: value '5l' is not a finite number"),
+        ("sensor,time,value,flag\nA,1,1,\nA,2,1,Z", "row 3: flag 'Z' is a code.*readings.flags"),
+        ("sensor,time,value,qualifier\nA,1,1,>", "row 2: qualifier '>' marks a value above"),
+        ("time,A,B,flag\n1,1,2,<", "row 2: flag '<' does not say which column"),
+        ("sensor,time,value,unit\nA,1,1,mg/L\nA,2,1,NTU", "'NTU' where.*'mg/L'"),
+        ("sensor,time,value,unit\nA,1,1,mg/L\nA,2,1,ug/L\nA,3,1,", "row 4: .*has no unit"),
+        ("sensor,time,value,parameter\nA,1,1,Cl\nB,2,1,Br", "by 'parameter': 'Cl', 'Br'.*readings.where"),
+        ("sensor,time,value,depth\nA,1,1,2\nA,1,3,5", "by 'depth': '2', '5'"),
+        ("sensor,time (s),value,window (min)\nA,5,1,1", r"'min' where.*'s'. Add \[units\]"),
     ],
 )
 def test_bad_tables_are_refused_by_name(saved, content, message):
@@ -124,58 +123,6 @@ def test_sd_and_window_stay_with_their_row(saved):
     assert measured.line.tolist() == [4, 3, 2]
 
 
-@pytest.mark.parametrize(
-    ("text", "keys"),
-    [
-        ("time,A\n2024-05-18 13:30,1", {}),
-        ("Timestamp,A\n2024-05-18T13:30:00.000,1", {}),
-        ("time,A\n2024/05/18 13:30,1", {}),
-        ("time,A\n18.05.2024 13:30,1", {}),
-        ("time,A\n18/05/24 13:30,1", {}),
-        ("time,A\n5/18/2024 1:30 PM,1", {}),
-        ("time,A\n18-May-2024 13:30,1", {}),
-        ("Date,Time,A\n2024-05-18,13:30:00,1", {}),
-        ("time (s),A\n106200,1", {}),
-        ("time,A\n202405181330,1", {"date_format": "%Y%m%d%H%M"}),
-    ],
-)
-def test_date_times(saved, text, keys):
-    assert listed(read(saved(text), DATES, **keys)) == [(0, 29.5 * 3600, 1)]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("time,A\n45430.5625,1", "spreadsheet's count of days"),
-        ("time (min),A\n30,1", "not in seconds"),
-        ("time,A\n13:30,1", "has no date"),
-        ("time,A\n2024-05-18T13:30Z,1", "has a UTC offset"),
-        ("time,A\n2024-02-30 10:00,1", "is not a date-time"),
-    ],
-)
-def test_unclear_times_are_refused(saved, text, message):
-    with pytest.raises(InputError, match=message):
-        read(saved(text), DATES)
-
-
-def test_day_or_month_first_is_not_guessed(saved):
-    year, path = {"start": "2024-01-01", "end": "2024-12-31"}, saved("time,A\n01/02/2024,1")
-    with pytest.raises(InputError, match=r"day or the month first.*date_format"):
-        read(path, year)
-    assert read(path, year, date_format="%d/%m/%Y").rows.time == [31 * 86400]
-    assert read(path, year, date_format="%m/%d/%Y").rows.time == [86400]
-
-
-def test_utc_offsets(saved):
-    zone = zoneinfo.ZoneInfo("Europe/Berlin")  # its clocks go forward in this night
-    time = {
-        key: datetime.datetime(2024, 3, 31, hour, tzinfo=zone) for key, hour in (("start", 0), ("end", 6))
-    }
-    assert Clock.of(Case(time=time).time).nodes[-1] == 5 * 3600
-    text = "time,A\n2024-03-31T00:00Z,1\n2024-03-31T04:00+02:00,2\n2024-03-31 00:30,3"
-    assert listed(read(saved(text), time)) == [(0, 1800, 3), (0, 3600, 1), (0, 10800, 2)]
-
-
 def test_workbooks(workbook):
     when = datetime.datetime(2024, 5, 17, 9)
     path = workbook(["Logger 7"], [], [None, "Time", "A", "B"], [None, when, 0.3, "#N/A"])
@@ -192,7 +139,9 @@ def test_workbooks(workbook):
 
 def test_names_stay_text(saved):
     names = ["001", "NA", "=1+1", "1e3", "Brücke", "T"]
-    sites, _ = read_sites(saved("sensor,x\n" + "".join(f"{name},0\n" for name in names)), "key", 1)
+    sites, _ = read_sites(
+        reader_of(), saved("sensor,x\n" + "".join(f"{name},0\n" for name in names)), "key", 1
+    )
     assert sites.names.tolist() == names
     text = "sensor,time,value\n1,1,0\nNA,1,1\n'=1+1,1,2\n1e3,1,3\nBru\u0308cke,1,4\nT,1,5\n"
     wide = f"time,{','.join(names)}\n1,0,1,2,3,4,5"
@@ -211,7 +160,7 @@ def test_data_frames_keep_every_digit():
 
 def test_a_table_past_the_limit_is_not_opened(tmp_path):
     with (tmp_path / "r.csv").open("wb") as file:
-        file.truncate(tables.LARGEST_FILE + 1)
+        file.truncate(sheets.LARGEST_FILE + 1)
     with pytest.raises(InputError, match="256 MB at most"):
         read(tmp_path / "r.csv")
 
@@ -220,6 +169,7 @@ CELLS = st.sampled_from(
     [
         *("A", "B", "1", "2.5", "1,5", "1.234", "-3", "", "NA", "inf", "1e400", '"', "#", "²", "13:30", "\r"),
         *("2024-05-18", "18/05/2024 10:00", "0001-01-01", "9999-12-31T23:59+14:00", "31 Feb 99", "1/1/00"),
+        *("<", "<1", "ND", "mg/L", "1 mg/L", "-9999", "EDT", "45430.5", "2024-05-18 10:00"),
     ]
 ) | st.text(max_size=4)
 HEADERS = st.sampled_from(
@@ -231,6 +181,11 @@ HEADERS = st.sampled_from(
         "sensor,x,y",
         "sensor,x,x2,cost",
         "date,sd",
+        "time,value,flag",
+        "time,value,unit",
+        "time,A,tz",
+        "start,end,A",
+        "time,speed,direction",
     ]
 )
 
@@ -240,12 +195,104 @@ HEADERS = st.sampled_from(
 def test_any_table_is_read_or_refused(tmp_path_factory, header, rows, mark):
     path = tmp_path_factory.getbasetemp() / "fuzzed.csv"
     path.write_bytes("\n".join(map(mark.join, [header.split(","), *rows])).encode())
-    case = Case(time=DATES)
     for reader in (
         lambda: read(path),
         lambda: read(path, DATES, ["A"]),
-        lambda: read_sites(path, "key", 1),
-        lambda: read_history(case, path, "key", Clock.of(case.time)),
+        lambda: read_sites(reader_of(), path, "key", 1),
+        lambda: read_history(reader_of(time=DATES), path, "key", "rate"),
+        lambda: read_log(reader_of(time=DATES, flow={"kind": "log", "path": path}), 2),
     ):
         with contextlib.suppress(InputError):
             reader()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time,A\n1,<0.5\n2,3",
+        "time,A\n1,< 0.5 mg/L\n2,3 mg/L",
+        "time,A\n1,0.5 U\n2,3 J",
+        "time,value,remark_cd\n1,0.5,<\n2,3,",
+        "time,value,Lab Qualifier\n1,0.5,U\n2,3,J",
+        "time,value,comment\n1,0.5,not detected\n2,3,turbid",
+        "time,value,detected\n1,0.5,N\n2,3,Y",
+        "time,value,censored\n1,0.5,True\n2,3,False",
+        "time,value,detection limit\n1,ND,0.5\n2,3,0.5",
+        "time,value,flag,MDL,unit\n1,,ND,500,ug/L\n2,3,,0.5,mg/L",
+        "time,A,A_cd\n1,0.5,P:<\n2,3,A",
+    ],
+)
+def test_forms_of_a_non_detect(saved, text):
+    measured = read(saved(text), names=["A"])
+    assert (measured.value.tolist(), measured.censored.tolist()) == ([0.5, 3], [True, False])
+
+
+def test_the_case_settles_what_a_table_leaves_open(saved):
+    path = saved("Site,t,Analyte,Result,QA\nA,1,Cl,2,x\nA,1,Br,3,y\nA,2,Cl,4,y\nA,3,Cl,5,z\nA,4,Cl,Ice,x")
+    flags = {"X": "keep", "y": "drop", "z": "below"}
+    measured = read(path, where={"analyte": "cl"}, flags=flags, missing="ice")
+    assert (listed(measured), measured.censored.tolist()) == ([(0, 1, 2), (0, 3, 5)], [False, True])
+    path = saved("time,ch1,ch2,ch3\n1,4,5,-999")
+    assert listed(read(path, column={"A": "ch3", "B": "CH1"}, missing=[])) == [(0, 1, -999), (1, 1, 4)]
+
+
+def test_a_reading_that_only_looks_like_a_fill_code_stays(saved):
+    assert read(saved("time,A\n1,400\n2,999\n3,700\n4,-999")).value.tolist() == [400, 999, 700]
+
+
+def test_mixed_units_need_the_case_if_it_has_amounts(saved):
+    path = saved("time,A (mg/L),B (ug/L)\n1,1,1")
+    with pytest.raises(InputError, match=r"Add \[units\]"):
+        read(path, noise_sd=0.1)
+    assert read(path, units={"concentration": "ug/L"}, noise_sd=0.1).value.tolist() == [1000, 1]
+
+
+def test_sds_follow_their_readings_units(saved):
+    path = saved("time,A (mg/L),A sd,B (mg/L),B_sd (ug/L)\n1,1,0.1,1,30")
+    assert read(path, units={"concentration": "ug/L"}).sd.tolist() == [100, 30]
+    assert read(saved("time,A,sd (%)\n1,20,5")).sd.tolist() == [1]
+
+
+def test_every_column_is_used_or_listed(saved):
+    reader = reader_of(readings={"path": saved("time,A,B,Battery,note\n1,2,3,12,wet\n1,4,3,12,\n20,1,1,12,")})
+    assert read_readings(reader, np.array(["A", "B"])).value.tolist() == [2, 4, 3]
+    warnings, notes = map(" ".join, reader.findings())
+    assert "ignored: 'Battery', 'note'" in notes
+    for finding in ("left out: 2, in rows 4", "count once: rows 3", "replicates: rows 2, 3"):
+        assert finding in warnings
+
+
+def test_a_file_for_each_logger(tmp_path):
+    for name, value in (("a", 1), ("B", 2)):
+        (tmp_path / f"{name}.csv").write_text(f"#,time,Temp,Cond\n1,5,20,{value}")
+    paths = [tmp_path / "B.csv", tmp_path / "a.csv"]
+    assert listed(read(paths, column="cond")) == [(0, 5, 1), (1, 5, 2)]
+
+
+def test_a_sheet_can_be_named(tmp_path):
+    with pd.ExcelWriter(tmp_path / "r.xlsx") as book:
+        for name, value in (("May", 1), ("June", 2)):
+            pd.DataFrame({"time": [3], "A": [value]}).to_excel(book, sheet_name=name, index=False)
+    assert listed(read(tmp_path / "r.xlsx", sheet="june")) == [(0, 3, 2)]
+    for sheet, message in ((None, "'May', 'June'.*`sheet`"), ("Jun", "Did you mean 'June'")):
+        with pytest.raises(InputError, match=message):
+            read(tmp_path / "r.xlsx", sheet=sheet)
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(st.text("aeAE µ°³äöüßéèñçøåÜ–’€", min_size=1, max_size=9), min_size=1, max_size=3),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from([0, 3, 3000]),
+)
+def test_text_comes_back_in_each_encoding(tmp_path_factory, words, encoding, rows):
+    text, path = (
+        f"time,{','.join(words)}\n" + "2024-05-17 08:00,1.5\n" * rows,
+        tmp_path_factory.getbasetemp() / "t",
+    )
+    path.write_bytes(text.encode(encoding))
+    # Some pairs of letters in Windows-1252 are also UTF-8, and then nothing can tell.
+    assert sheets.read_text(path) in (
+        text,
+        path.read_bytes().decode(errors="replace") * (encoding == "cp1252"),
+    )

@@ -1,0 +1,257 @@
+"""A table's times on the run's axis."""
+
+import datetime
+import re
+
+import numpy as np
+import pandas as pd
+
+from ..arrays import Array, groups
+from ..errors import InputError
+from . import quantities, units, zones
+from .dates import TIME_OF_DAY, parse_dates
+from .headers import Header
+from .reader import Reader
+from .tables import MISSING, Table, Text
+
+_DATED = r"\d[:/]\d|\d[.-]\d+[.-]\d|\d\W*[a-zA-Z]{3}.*\d\d|[a-zA-Z]{3}.*\d,? \d|\dT\d"
+_OF_DAY = rf"(?i){TIME_OF_DAY}(?:\s*[a-z+\-].*)?"
+_TITLE_ZONE = r"(?im)^[#\s]*(?:time ?zone|(?:utc|gmt|time) offset)\s*[:=,;\t]+\s*(.+)$"
+_SPREADSHEET_DAY_ZERO = np.datetime64("1899-12-30", "us")
+_SECOND, _DAY = np.timedelta64(1_000_000, "us"), 86400
+_ORDERS = {"dmy": "day, month, year", "mdy": "month, day, year", "ymd": "year, month, day"}
+
+
+def time_column(table: Table) -> str:
+    return next(role for role in ("time", "start", "end", "date") if role in table)
+
+
+def read_times(reader: Reader, table: Table, series: Array | None = None) -> Array:
+    """Each row's time. The rows of one label in `series`, as a sensor's, are in the order of their log."""
+    times = _column(reader, table, time_column(table), "date", series)
+    if "subsecond" in table and reader.clock.epoch:
+        scale = 1.0 if table.header("subsecond").unit else 1e-3
+        times += np.nan_to_num(table.numbers("subsecond", True)) * scale / reader.clock.seconds
+    return times
+
+
+def read_ends(reader: Reader, table: Table, starts: Array, series: Array) -> Array:
+    """For a table with the columns start and end: the ends, or NaN where there is none."""
+    ends, filled = np.full(len(table), np.nan), ~table.text("end").str.lower().isin(MISSING).to_numpy()
+    if filled.any():
+        date = "end date" if "end date" in table else "date"
+        ends[filled] = _column(reader, table.take(filled), "end", date, series[filled])
+        if date == "date" and date in table and reader.clock.epoch:
+            ends += (ends < starts) * _DAY / reader.clock.seconds  # past midnight
+    table.require(~(ends < starts), "end", "is before its start. Correct it.")
+    return ends
+
+
+def _column(reader: Reader, table: Table, role: str, date: str, series: Array | None) -> Array:
+    header, clock = table.header(role), reader.clock
+    text, sample = table.text(header), table.sample(header)
+    dated = bool(sample.str.contains(_DATED).any())
+    if clock.epoch is None:
+        problem = "is a date or a time of day, but the run is in numbers. Put date-times in [time]."
+        table.require(not dated or ~text.str.contains(_DATED), role, problem)
+        return quantities.numbers(reader, table, [role], "time")[:, 0]
+    headers, walls = [header], None
+    if role != date and date in table and (not dated or sample.str.fullmatch(_OF_DAY).all()):
+        table.require(text.str.fullmatch(_OF_DAY), role, "is no time of day. Write it as 08:30:00.")
+        headers.insert(0, table.header(date))
+    elif dated and not sample.str.contains(r"[:T]\d").any():
+        headers += _time_of_day(reader, table, header)
+    if len(headers) > 1:
+        text = _days(table, headers[0]) + " " + table.text(headers[1])
+    elif not dated:
+        plain, walls = _counts(reader, table, header)
+        if plain is not None:
+            return plain
+    table.require(not dated or len(headers) > 1 or ~text.str.fullmatch(_OF_DAY), role, "has no date. Add it.")
+    named = _table_zone(reader, table, headers)
+    if walls is not None:
+        return _on_axis(reader, table, header, walls, named, series)
+    options, own = _parse(reader, table, headers, text)
+    if clock.zone is None:
+        remedy = (
+            "has a UTC offset but time.start has none. Set time.zone, or add one to time.start and time.end."
+        )
+        table.require(own == "", role, remedy)
+    walls = _choose_order(reader, table, headers, options)
+    return _on_axis(reader, table, headers[-1], walls, np.where(own == "", named, own), series)
+
+
+def _days(table: Table, header: Header) -> Text:
+    """A column of dates, to which a time of day can be added."""
+    text = table.text(header).str.replace(r"(?i)[ T](?:0?0:00(?::00)?|12:00(?::00)? AM)$", "", regex=True)
+    if text.str.fullmatch(r"\d{5}").all():
+        return pd.Series((np.datetime64("1899-12-30") + text.astype(int).to_numpy()).astype(str), text.index)
+    return text
+
+
+def _time_of_day(reader: Reader, table: Table, dates: Header) -> list[Header]:
+    """For dates alone: the column, of whatever name, that holds the time of day."""
+    others = [
+        h for h in table.unused if not any(map(h.names, reader.case.readings.ignore)) and h.role != "zone"
+    ]
+    found = [h for h in others if h.role != "window" and table.sample(h).str.fullmatch(_OF_DAY).mean() > 0.5]
+    hours = [h for h in others if re.fullmatch(r"h(?:ou)?rs?|hh ?(?:mm)?", h.words) and h not in found]
+    if len(found) > 1 or hours:
+        raise InputError(
+            f"{table.origin}: '{(hours or found)[-1].text}' may be the time of day for '{dates.text}'. Keep "
+            "one "
+            "column with times such as 08:30, and list any other in readings.ignore."
+        )
+    return found
+
+
+def _counts(reader: Reader, table: Table, header: Header) -> tuple[Array | None, Array | None]:
+    """Numbers in a run of date-times, as times on its axis, or else as wall-clock times, or else neither if
+    they are dates such as 202405170830."""
+    clock, text = reader.clock, table.text(header)
+    assert clock.epoch is not None
+    start = np.datetime64(clock.epoch.replace(tzinfo=None), "us")
+    if text.str.fullmatch(r"(?:19|20)\d\d[01]\d[0-3]\d(?:\d{4}|\d{6})?").all() or (
+        reader.case.readings.date_format and text.str.fullmatch(r"\d{8,14}").all()
+    ):
+        return None, None
+    timed = quantities.companions(table, header, "unit", "time") or (
+        header.unit and units.is_unit(header.unit)
+    )
+    if timed or not text.str.fullmatch(r"[\d.,eE+]+").all():
+        return quantities.numbers(reader, table, [header], "time")[:, 0], None
+    values = table.numbers(header)
+    days = (values - (start - _SPREADSHEET_DAY_ZERO) / _SECOND / _DAY) * _DAY
+    # As plain times, a spreadsheet's days would miss the run, or crowd into one of its steps.
+    odd = np.ptp(values) < np.diff(clock.nodes)[0] or (values % 1).any() or not clock.covers(values).any()
+    if odd and np.abs(days).max() < 1e4 * _DAY and clock.covers(days / clock.seconds).any():
+        reader.note(table, f"'{header.text}' is read as a spreadsheet's count of days.")
+        return None, start + np.round(days * 10).astype(int) * _SECOND // 10
+    for scale in (1, 1e-3) if clock.zone and not clock.covers(values).any() else ():
+        if clock.covers(unix := (values * scale - clock.epoch.timestamp()) / clock.seconds).any():
+            return unix, None
+    if header.role == "date":
+        table.require(False, header, "is no date in the run. Write it as 2024-05-17.")
+    return values, None
+
+
+def _parse(reader: Reader, table: Table, headers: list[Header], text: Text) -> tuple[dict[str, Array], Array]:
+    assert reader.clock.epoch is not None
+    order = "".join(dict.fromkeys(re.findall(r"([dmy])\1", headers[0].unit.lower())))
+    index, distinct = pd.factorize(text)
+    cells, form = pd.Series(distinct), reader.case.readings.date_format
+    cells = cells if form else cells.str.replace(r"^(\d{8})(\d{4}|\d{6})$", r"\1T\2", regex=True)
+    try:
+        options, named = parse_dates(cells, form, order * (len(order) == 3), reader.clock.epoch.year)
+    except (ValueError, re.error) as error:
+        raise InputError(f"{table.origin}: readings.date_format: {error}. Correct it.") from None
+    return {name: walls[index] for name, walls in options.items()}, named.to_numpy(dtype=object)[index]
+
+
+def _choose_order(reader: Reader, table: Table, headers: list[Header], options: dict[str, Array]) -> Array:
+    """The one order of day, month and year that makes dates of all cells, and that the run can mean."""
+    clock, form = reader.clock, reader.case.readings.date_format
+    assert clock.epoch is not None
+    fewest = min(options.values(), key=lambda walls: np.isnat(walls).sum())
+    example = f"readings.date_format says, {form}" if form else "2024-05-17 08:30:00"
+    table.require(~np.isnat(fewest), headers[-1], f"is not a date-time. Write it as {example}.")
+    start = np.datetime64(clock.epoch.replace(tzinfo=None), "us")
+    whole = {name: (walls - start) / _SECOND for name, walls in options.items() if not np.isnat(walls).any()}
+    margin = _DAY * bool(clock.zone)  # the table's zone may not be the run's
+    inside = {
+        name: np.abs(own - np.clip(own, 0, clock.nodes[-1] * clock.seconds)) <= margin
+        for name, own in whole.items()
+    }
+    best = max(whole, key=lambda name: inside[name].sum())
+    for name, own in whole.items():
+        rival = inside[name] & (own != whole[best])
+        # An order that misses the run in part is still a rival if it fills more of it.
+        beaten = (
+            inside[best].all()
+            and not inside[name].all()
+            and rival.any()
+            and np.ptp(own[rival]) <= np.ptp(whole[best])
+        )
+        remedy = 'Write the year first, or set readings.date_format, as in "%d/%m/%Y %H:%M".'
+        table.require(~rival | beaten, headers[0], f"may have the day or the month first. {remedy}")
+    if any((own != whole[best]).any() for own in whole.values()):
+        reader.note(table, f"its dates are read as {_ORDERS[best]}, which alone fits the run.")
+    return options[best]
+
+
+def _table_zone(reader: Reader, table: Table, headers: list[Header]) -> Array:
+    """The zone that a column, a header or a title names for each row."""
+    found = next(iter(re.findall(_TITLE_ZONE, table.titles)), "")
+    for header in headers:
+        unit = re.sub(
+            r"(?i)\b(?:[ymdhs]{2,}|tt|ts|time|local|zone|iso ?8601)\b[-/.:T]*|^[\s,]+", "", header.unit
+        ).strip(" ,")
+        if re.match(r"[A-Z]{3,5}$|(?i:utc|gmt|z$|[a-z]+/[a-z]{3})|[+\-−]\d", unit) or zones.parse_zone(unit):
+            found = unit
+    named = np.full(len(table), found, dtype=object)
+    if "zone" in table:
+        own = table.text("zone").str.replace(r"\.0$", "", regex=True)
+        named = np.where(own.str.lower().isin((*MISSING, "local")), named, own)
+    return named
+
+
+def _on_axis(
+    reader: Reader, table: Table, header: Header, walls: Array, named: Array, series: Array | None
+) -> Array:
+    """Wall-clock times in the zones that are `named`, or else in the run's."""
+    clock = reader.clock
+    assert clock.epoch is not None
+    logs = list(groups(np.zeros(len(walls)) if series is None else series).values())
+    logs = [rows[::-1] if walls[rows[0]] > walls[rows[-1]] else rows for rows in logs]
+    index, names = pd.factorize(named)
+    found = [zones.parse_zone(name, clock.zone) if name else clock.zone for name in names]
+    for at, name in enumerate(names):
+        remedy = "Write it as an offset, such as UTC+02:00."
+        table.require(
+            (index != at) | bool(found[at] or not name),
+            header,
+            f"is in an unknown zone, {name!r:.30}. {remedy}",
+        )
+    if not (any(names) or (reader.case.time and reader.case.time.zone)):
+        for rows in logs:
+            rows = (
+                rows[~table.cells.iloc[rows].duplicated().to_numpy()]
+                if (np.diff(walls[rows]) < 0 * _SECOND).sum() > 1
+                else rows
+            )
+            if (at := zones.clock_change(walls[rows])) is not None:
+                remedy = 'Set time.zone, as in "Europe/Berlin", or to an offset if the logger\'s never do.'
+                table.require(
+                    np.arange(len(walls)) != rows[at], header, f"jumps as if the clocks changed. {remedy}"
+                )
+    if clock.zone is None:
+        _require_one_clock(reader, table, found)
+        return (walls - np.datetime64(clock.epoch, "us")) / _SECOND / clock.seconds
+    early, late = walls.copy(), walls.copy()
+    for at, zone in enumerate(found):
+        assert zone is not None
+        early[index == at], late[index == at] = zones.in_utc(walls[index == at], zone)
+    remedy = 'If the logger keeps one offset all year, state that, as in time.zone = "UTC+01:00".'
+    table.require(~np.isnat(early), header, f"is skipped when the clocks go forward. {remedy}")
+    second = np.zeros(len(walls))
+    for rows in logs if (late > early).any() else ():
+        second[rows] = zones.second_pass(walls[rows], (late > early)[rows])
+    table.require(~np.isnan(second), header, f"comes twice when the clocks go back. Add its offset. {remedy}")
+    start = np.datetime64(clock.epoch.astimezone(datetime.UTC).replace(tzinfo=None), "us")
+    return (np.where(second == 1, late, early) - start) / _SECOND / clock.seconds
+
+
+def _require_one_clock(reader: Reader, table: Table, found: list[datetime.tzinfo | None]) -> None:
+    """A run with no zone keeps the time of its tables, which must then all keep the same."""
+    for zone in (str(zone or "no stated zone") for zone in found):
+        first, origin = reader.named.setdefault("zone", (zone, table.origin))
+        if zone != first:
+            other = "others are" if origin == table.origin else f"those of {origin} are"
+            raise InputError(
+                f"{table.origin}: has times in {zone}, but {other} in {first}. Set time.zone to the zone of "
+                "time.start, and of the times that name none."
+            )
+    if found[0]:
+        reader.warn(
+            table, f"its times are in {found[0]}, and so all times are taken to be. If not, set time.zone."
+        )
