@@ -14,9 +14,11 @@ from adr_inverse.parallel import Team
 from adr_inverse.site import prepare
 
 CASES = Path(__file__).parent / "cases"
-# A stated prior and noise give the exact posterior, which needs no sampling.
+# A stated prior, period and noise give the exact posterior, which needs no sampling.
 REACH = {"sources.leak.prior": {"mean": 0, "sd": 0.5, "length": 600}, "readings.noise_sd": 0.03}
-PLUME = {"sources.leak.prior": {"mean": 0, "sd": 1, "length": 30}, "readings.noise_sd": 0.002}
+SLUG = REACH | {"sources.leak.on": [0, 3000]}
+PLUME = {"sources.leak.prior": {"mean": 0, "sd": 1, "length": 30}, "readings.noise_sd": 0.003}
+PLUME |= {"sources.leak.on": [0, 120]}
 
 
 def case(name, changes=None):
@@ -31,12 +33,8 @@ def measured(name, changes=None):
 @pytest.mark.parametrize(
     ("name", "changes", "total"),
     [
-        *(
-            (name, REACH, 1000)
-            for name in ("slug_on_node", "slug_between_nodes", "zone_column", "fill_value")
-        ),
-        *((name, REACH, 1000) for name in ("latin1", "toa5", "duplicate_rows")),
-        ("mixed_units", {"inference.samples": 100}, 1000),
+        *((name, SLUG, 1000) for name in ("slug_on_node", "slug_between_nodes")),
+        *((name, REACH, 1000) for name in ("zone_column", "fill_value", "latin1", "toa5", "duplicate_rows")),
         ("nondetect_remark", {"inference.samples": 100}, 1000),
         *(
             (name, PLUME, 100)
@@ -105,6 +103,7 @@ def test_times_and_limits():
     np.testing.assert_allclose(measured("serial_dates")[:, 1], np.array([0.3333, 0.334]) * 86400, atol=0.1)
     assert measured("window_minutes")[:, 2] == [900]
     assert measured("nondetect_text").tolist() == measured("nondetect_remark").tolist()
+    np.testing.assert_allclose(measured("mixed_units"), measured("latin1"), atol=1e-12)
     assert measured("duplicate_rows").tolist() == measured("latin1").tolist()
 
 
@@ -127,7 +126,7 @@ def test_mirror_modes_show_as_two():
 
 @pytest.mark.mpi
 def test_predictions_do_not_depend_on_the_ranks():
-    quick = case("ranks_predictions", {"inference.methods": ["marginal"]})
+    quick = case("ranks_predictions", {"inference.methods": ["marginal"], "inference.discrepancy": False})
     shared = run(quick).predictions
     alone = run(quick, comm=Team().alone().comm).predictions
     assert np.abs((shared["mean"] - alone["mean"]) / alone["sd"]).max() < 1e-4

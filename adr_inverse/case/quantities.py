@@ -13,7 +13,10 @@ from .headers import Header, fold
 from .reader import Reader, listed
 from .tables import MISSING, Table, Text, plain_numbers
 
-NOT_DETECTED = r"n[./ ]?d\.?|no[nt][ -]?detect(?:ed)?|b\.?d\.?l\.?|(?:<|below) ?(?:lo[dqr]|m?dl|rl|(?:detec|repor|quanti).*)"
+NOT_DETECTED = (
+    r"n[./ ]?d\.?|no[nt][ -]?detect(?:ed)?|b\.?d\.?l\.?"
+    r"|(?:<|below) ?(?:lo[dqr]|m?dl|rl|(?:detec|repor|quanti).*)"
+)
 NUMBER = r"[+\-−]?\s*[.,]?\d(?:[\d.,'’]|\s(?=\d{3}\b))*(?:[eE][+-]?\d+)?"
 FILL_CODES = (-99, -888, -999, -6999, -7999, -8888, -9999, -32767, -32768, -99999, -999999)
 FILL_CODES_ABOVE = (999, 6999, 7999, 9999, 32767, 65535, 99999, 999999)

@@ -15,7 +15,8 @@ from .site import Site
 UNREACHED = 14.0  # e-folds: a millionth of the concentration at the source
 INSTANT = 1e-4  # of the run, in which the site is crossed
 UNRESOLVED = 0.05  # of the time between readings
-MOST_POINTS = 200
+MOST_POINTS = 200  # of a boundary or a region
+ON_A_LINE = 9  # points that stand for a line sensor
 
 
 def source_points(mesh: Mesh, source: Any) -> Array | None:
@@ -79,75 +80,75 @@ class Journeys:
 
 def judged(site: Site, job: str) -> Site:
     """With its travel times and warnings. A run that could only give nonsense is refused."""
-    case, mesh, clock, journeys = site.case.nominal(), site.mesh, site.clock, Journeys.of(site)
+    case, journeys = site.case.nominal(), Journeys.of(site)
     read = site.sites.take(np.unique(site.rows.site[: len(site.rows) - site.predicted]))
-    sensors = np.vstack([read.start + share * (read.end - read.start) for share in np.linspace(0, 1, 9)])
-    places = {
-        name: own
-        for name in site.unknown_sources
-        if (own := source_points(mesh, case.sources[name])) is not None
-    }
-    # Readings of the operator do not travel, and a stated prior may be wide enough to show through anything.
-    blind = (
+    sensors = np.vstack(
+        [read.start + share * (read.end - read.start) for share in np.linspace(0, 1, ON_A_LINE)]
+    )
+    sources = {name: source_points(site.mesh, case.sources[name]) for name in site.unknown_sources}
+    places = {name: points for name, points in sources.items() if points is not None}
+    # Whether the run has no purpose unless a sensor sees a source. A stated prior may show through anything.
+    needed = (
         job == "run"
         and case.sensors.operator == "point"
         and not (site.case.uncertain() or case.initial.infer)
     )
-    blind = (
-        blind
-        and len(places) == len(site.unknown_sources)
-        and not any(case.sources[name].prior.sd for name in places)
-    )
-    warnings = _pieces(site, places, sensors, blind)
+    needed = needed and all(name in places and not case.sources[name].prior.sd for name in sources)
+    site = replace(site, warnings=site.warnings + _pieces(site, places, sensors, needed))
     if journeys is None or not places or job == "design":
-        return replace(site, warnings=site.warnings + warnings)
-    travel, upstream, late, duration = {}, np.inf, np.inf, float(np.ptp(clock.nodes))
+        return site
+    travel, upstream, late, duration = {}, np.inf, np.inf, float(np.ptp(site.clock.nodes))
     for name, points in places.items():
         apart = np.array([np.linalg.norm(sensors - point, axis=1) for point in points])
         distances, nearest = apart.min(0), apart.argmin(0)
         gaps = np.maximum(distances - 4 * np.asarray(case.sources[name].width), 0)
         against, unreached = journeys.faintness(sensors - points[nearest], gaps, duration)
-        # From the far end of a long source, the way to a sensor may lie downstream.
-        against *= len(points) == 1
         upstream, late = min(upstream, against.min()), min(late, np.maximum(against, unreached).min())
-        times = journeys.time(np.where(against < UNREACHED, distances, np.nan).reshape(9, -1).min(0))
-        travel[name] = {str(sensor): float(time) for sensor, time in zip(read.names, times, strict=True)}
-    hint = _hint(site)
-    if blind and upstream > UNREACHED:
+        reached = np.where(against < UNREACHED, distances, np.nan).reshape(ON_A_LINE, -1)
+        travel[name] = dict(
+            zip(read.names.tolist(), journeys.time(np.fmin.reduce(reached)).tolist(), strict=True)
+        )
+    if needed and upstream > UNREACHED:
         raise case.refuse(
             "flow",
-            f"no sensor is downstream of {listed(places)}, so no sensor sees it and there is no total to "
-            "find. "
-            "Check the flow's direction (a wind's is where it comes from), and the positions.",
+            f"no sensor is downstream of {listed(places)}, so no sensor sees it and there is no total. Check "
+            "the positions, and the flow's direction: a wind's is where it comes from.",
         )
-    if blind and late > UNREACHED:
-        soonest = clock.duration(np.nanmin([time for own in travel.values() for time in own.values()]))
-        raise case.refuse(
-            "time",
-            f"the travel time to the nearest sensor is about {soonest}, but the run lasts only "
-            f"{clock.duration(duration)}. {hint}",
-        )
-    crossing = journeys.time(mesh.extent.max() / 2)
-    if job == "run" and site.measured and crossing < INSTANT * duration and (not case.units or "crs" in hint):
-        text = f"the travel time across the site is about {clock.duration(crossing)}, in a run of {clock.duration(duration)}. {hint}"
-        if crossing < UNRESOLVED * np.median(np.diff(np.unique(np.r_[clock.nodes[[0, -1]], site.rows.time]))):
-            raise case.refuse("flow", text)
-        warnings += (text[0].upper() + text[1:],)
+    if needed and late > UNREACHED:
+        soonest = np.nanmin([time for own in travel.values() for time in own.values()])
+        raise case.refuse("time", _disproportion(site, "to the nearest sensor", soonest))
+    warnings = _too_fast(site, journeys) if job == "run" and site.measured else ()
     return replace(site, warnings=site.warnings + warnings, travel=travel)
 
 
-def _hint(site: Site) -> str:
-    mesh = site.mesh
+def _too_fast(site: Site, journeys: Journeys) -> tuple[str, ...]:
+    """A site may truly be crossed in an instant, as by a gas, so stated units settle the doubt."""
+    crossing, ends = journeys.time(site.mesh.extent.max() / 2), site.clock.nodes[[0, -1]]
+    if crossing > INSTANT * np.ptp(ends) or (site.case.units and not _looks_like_degrees(site.mesh)):
+        return ()
+    text = _disproportion(site, "across the site", crossing)
+    if crossing < UNRESOLVED * np.median(np.diff(np.unique(np.r_[ends, site.rows.time]))):
+        raise site.case.refuse("flow", text)
+    return (text[0].upper() + text[1:],)
+
+
+def _looks_like_degrees(mesh: Mesh) -> bool:
     corner, extent = np.abs(mesh.origin[:2]), mesh.extent[:2].max()
-    if mesh.dimension > 1 and (corner < [360, 90]).all() and extent < 1 and corner.max() > 10 * extent:
-        return 'The coordinates look like degrees of longitude and latitude. If so, set domain.crs = "EPSG:4326".'
-    if site.case.units:
-        return "Check that the velocity and the diffusivity are in the case's [units]."
-    seconds = ", since with date-times they are otherwise per second" * bool(site.clock.epoch)
-    return f"Check the units of the velocity and the diffusivity, and state them in [units]{seconds}."
+    return bool(mesh.dimension > 1 and (corner < [360, 90]).all() and extent < min(1, corner.max() / 10))
 
 
-def _pieces(site: Site, places: dict[str, Array], sensors: Array, blind: bool) -> tuple[str, ...]:
+def _disproportion(site: Site, way: str, time: float) -> str:
+    clock, hint = site.clock, "Check that the velocity and the diffusivity are in the case's [units]."
+    if _looks_like_degrees(site.mesh):
+        hint = 'The coordinates look like degrees of longitude and latitude: set domain.crs = "EPSG:4326".'
+    elif not site.case.units:
+        seconds = ", since with date-times they are otherwise per second" * bool(clock.epoch)
+        hint = f"Check the units of the velocity and the diffusivity, and state them in [units]{seconds}."
+    run = clock.duration(np.ptp(clock.nodes))
+    return f"the travel time {way} is about {clock.duration(time)}, in a run of {run}. {hint}"
+
+
+def _pieces(site: Site, places: dict[str, Array], sensors: Array, needed: bool) -> tuple[str, ...]:
     mesh, domain = site.mesh, site.case.domain
     assert domain is not None
     if domain.mesh is None and not domain.obstacles:
@@ -163,6 +164,6 @@ def _pieces(site: Site, places: dict[str, Array], sensors: Array, blind: bool) -
     ]
     text = f"mesh is in {count:,} pieces that are not joined, and nothing passes between them."
     remedy = "Close the gaps between them; in Gmsh, apply BooleanFragments."
-    if blind and apart:
+    if needed and apart:
         raise site.case.refuse("domain", f"the {text} No sensor is in that of {listed(apart)}. {remedy}")
     return (f"The {text} {remedy}",)
