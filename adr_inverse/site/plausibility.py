@@ -1,5 +1,6 @@
 """Whether a site makes sense, judged from distances and speeds before anything is solved."""
 
+import itertools
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,7 +36,8 @@ def source_points(mesh: Mesh, source: Any) -> Array | None:
 
 @dataclass(frozen=True)
 class Journeys:
-    """Transport along straight lines, at the flow's usual `speed`. `velocities` are some that it takes."""
+    """Transport along straight lines, at the flow's usual `speed`. `velocities` are the most extreme that it
+    takes."""
 
     velocities: Array
     speed: float
@@ -57,7 +59,9 @@ class Journeys:
         elif flow.path is not None:
             found = site.tables["flow"][1] if flow.changes else site.tables["flow"]
         speeds = np.linalg.norm(found := flow.scale * found, axis=1)
-        found = found[np.r_[speeds.argmax(), np.arange(0, len(found), 1 + len(found) // 5000)]]
+        fan = list(itertools.product(range(-2, 3), repeat=len(axes)))
+        headings = found / (speeds[:, None] + 1e-300)
+        found = found[np.unique([np.argmax(own @ way) for own in (found, headings) for way in fan])]
         spreading = max(given.longitudinal_dispersivity, given.transverse_dispersivity)
         return cls(
             found, float(speeds.mean()), given.diffusivity + spreading * speeds.mean(), given.retardation
@@ -68,14 +72,16 @@ class Journeys:
         root = np.hypot(self.dispersion, self.speed * distance)
         return self.retardation * distance**2 / (root + self.dispersion + 1e-300)
 
-    def faintness(self, offsets: Array, gaps: Array, duration: float) -> tuple[Array, Array]:
-        """The least e-folds by which a release fades over those `gaps`: against the flow, and for lack of
-        time."""
-        directions = offsets / (np.linalg.norm(offsets, axis=1, keepdims=True) + 1e-300)
+    def faintness(self, offsets: Array, reach: Array, duration: float) -> tuple[Array, Array, Array]:
+        """The distances, and the least e-folds by which a release of that `reach` fades on its way: against
+        the
+        flow, and for lack of time."""
+        distances = np.linalg.norm(offsets, axis=1)
+        directions, gaps = offsets / (distances[:, None] + 1e-300), np.maximum(distances - reach, 0)
         along, moving = (directions @ self.velocities.T).max(1), duration / self.retardation
         left = np.maximum(gaps - 2 * np.linalg.norm(self.velocities, axis=1).max() * moving, 0)
         dispersion = self.dispersion + 1e-100
-        return np.maximum(-along, 0) * gaps / dispersion, left**2 / (4 * dispersion * moving)
+        return distances, np.maximum(-along, 0) * gaps / dispersion, left**2 / (4 * dispersion * moving)
 
 
 def judged(site: Site, job: str) -> Site:
@@ -99,10 +105,9 @@ def judged(site: Site, job: str) -> Site:
         return site
     travel, upstream, late, duration = {}, np.inf, np.inf, float(np.ptp(site.clock.nodes))
     for name, points in places.items():
-        apart = np.array([np.linalg.norm(sensors - point, axis=1) for point in points])
-        distances, nearest = apart.min(0), apart.argmin(0)
-        gaps = np.maximum(distances - 4 * np.asarray(case.sources[name].width), 0)
-        against, unreached = journeys.faintness(sensors - points[nearest], gaps, duration)
+        reach = 4 * np.asarray(case.sources[name].width)
+        each = [journeys.faintness(sensors - point, reach, duration) for point in points]
+        distances, against, unreached = np.min(each, axis=0)
         upstream, late = min(upstream, against.min()), min(late, np.maximum(against, unreached).min())
         reached = np.where(against < UNREACHED, distances, np.nan).reshape(ON_A_LINE, -1)
         travel[name] = dict(
