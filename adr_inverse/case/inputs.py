@@ -117,15 +117,15 @@ def coordinates(reader: Reader, table: Table, dimension: int, suffix: str = "") 
     )
 
 
-def velocities(reader: Reader, table: Table, columns: list[str]) -> Array:
+def velocities(reader: Reader, table: Table, columns: list[str], lowest_code: float = 999) -> Array:
     """(rows, columns), with NaN in gaps."""
-    case, unit = reader.case, table.header(columns[0]).unit
-    per_other = re.search(r"(?i)(?:/|\s)\s*(?:min|h|d|y|a\b)|knot|mph", unit)
-    if per_other and reader.clock.epoch and not case.units and case.flow.scale == 1:
+    case, found = reader.case, quantities.measures(reader, table, columns, "speed", lowest_code)
+    unit = reader.named.get("speed", ("m/s",))[0]
+    per_second = re.search(r"(?i)(?:[/ ]|per )s(?:ec(?:ond)?)?(?:\^?[-−]1)?$|^(?:ms|[mf]ps)\b", unit)
+    if not per_second and reader.clock.epoch and case.flow.scale == 1:
         raise InputError(
             f"{table.origin}: its flow is in {unit}, but a run of date-times is in seconds. Add [units]."
         )
-    found = quantities.measures(reader, table, columns, "speed")
     table.require(~found.below.any(1), columns[0], "is a non-detect, but a flow needs a number. Give one.")
     return found.values
 

@@ -11,6 +11,7 @@ from .schema import Case
 from .units import factor
 
 WIDEST = 1.0  # degrees, over which a flat map is true to 1% at middle latitudes
+MOST_STRETCH = 0.02
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,14 @@ class Plane:
         except pyproj.exceptions.CRSError:
             raise case.refuse("domain.crs", 'is not known. Give a code such as "EPSG:4326".') from None
         per_metre = factor("m", case.units.length) if case.units else None
+        if crs.is_projected and case.domain.box and len(case.domain.box[0]) > 1:
+            projection = pyproj.Proj(crs)
+            place = projection(
+                *np.mean(case.domain.box, axis=0)[:2] / cls(crs, per_metre)._per_unit, inverse=True
+            )
+            if abs((stretch := projection.get_factors(*place).parallel_scale) - 1) > MOST_STRETCH:
+                problem = f"its lengths at the box are {stretch:.3g} times the true ones."
+                raise case.refuse("domain.crs", f"{problem} Use a local system such as UTM.")
         if crs.is_projected:
             return cls(crs, per_metre)
         box = np.array(case.domain.box or [[0], [0]])[:, :2]
@@ -70,8 +79,12 @@ class Plane:
         import pyproj
 
         project = pyproj.Transformer.from_crs("EPSG:4326", self.crs, always_xy=True).transform
-        unit = self.per_metre * self.crs.axis_info[0].unit_conversion_factor if self.per_metre else 1.0
-        return np.column_stack(project(points[:, 0], points[:, 1])) * unit
+        return np.column_stack(project(points[:, 0], points[:, 1])) * self._per_unit
+
+    @property
+    def _per_unit(self) -> float:
+        """The case's lengths in one of the projected system's."""
+        return self.per_metre * self.crs.axis_info[0].unit_conversion_factor if self.per_metre else 1.0
 
     def degrees(self, values: Any, axis: int) -> Any:
         """Of x (0) or y (1) on a site that was laid flat."""

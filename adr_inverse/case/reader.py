@@ -8,11 +8,12 @@ from typing import Any
 from ..errors import InputError, suggest
 from . import units
 from .clock import Clock
+from .extraction import find_table
 from .headers import Header, fold
 from .plane import Plane
 from .schema import Case
 from .sheets import sheet_of_frame, sheets_of_file
-from .tables import Table, find_table
+from .tables import Table
 
 MOST_LISTED = 12
 
@@ -59,6 +60,10 @@ class Reader:
                 raise InputError(f"{origin}: has no sheet '{sheet}'. {hint}")
         self.tables.append(find_table(origin, sheets, required, names, ignore))
         return self.tables[-1]
+
+    def unread(self, table: Table) -> list[Header]:
+        """The columns that nothing has read yet, and that the case does not set aside."""
+        return [header for header in table.unused if not any(map(header.names, self.case.readings.ignore))]
 
     def warn(self, table: Table, text: str) -> None:
         self.warnings.append(f"{Path(table.origin).name}: {text}")

@@ -1,6 +1,6 @@
 """Tables along time: histories and flow logs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,10 @@ from . import quantities
 from .inputs import columns_of, velocities
 from .reader import Reader, listed
 from .tables import Table
-from .times import read_times
+from .times import read_ends, read_times, time_column
 
 LONGEST_GAP = 3  # times a log's usual spacing
+LOWEST_CODE = 99  # that weather buoys write for a missing speed
 _COMPASS = "n nne ne ene e ese se sse s ssw sw wsw w wnw nw nnw"
 
 
@@ -78,14 +79,33 @@ def read_history(reader: Reader, given: Any, key: str, kind: str | None, sheet: 
             raise reader.case.refuse(key, f"needs a finite value at each of the {len(nodes)} time nodes.")
         return History(nodes, given.astype(float))
     table = reader.table(given, key, ["time", "value"], sheet)
-    found = quantities.measures(reader, table, ["value"], kind if reader.case.units else key, peaks=True)
+    found = quantities.measures(reader, table, ["value"], kind if reader.case.units else key, np.inf)
     table.require(~found.below[:, 0], "value", "is a non-detect, but a history needs a number. Give one.")
-    times, values = _in_order(reader, table, found.values, None)
-    # A dose need not list the time before and after it.
-    _require_span(
-        reader, table, -np.inf if values[0] == 0 else times[0], np.inf if values[-1] == 0 else times[-1]
-    )
-    return History(times, values[:, 0])
+    if not np.isnan(found.values).all() and {"end", "end date"} & table.rivals.keys() - {time_column(table)}:
+        history = _periods(
+            reader, table.take(filled := ~np.isnan(found.values[:, 0])), found.values[filled, 0]
+        )
+    else:
+        times, values = _in_order(reader, table, found.values, None)
+        # A dose need not list the time before and after it.
+        _require_span(
+            reader, table, -np.inf if values[0] == 0 else times[0], np.inf if values[-1] == 0 else times[-1]
+        )
+        history = History(times, values[:, 0])
+    if history.values.any() and not history.at(nodes).any():
+        reader.warn(table, f"its history is zero throughout the run ({reader.clock.span}).")
+    return history
+
+
+def _periods(reader: Reader, table: Table, values: Array) -> History:
+    """Rows that each hold from their start to their end. Between them the history is zero."""
+    starts = read_times(reader, table)
+    ends, order = read_ends(reader, table, starts), np.argsort(starts, kind="stable")
+    table.require(ends > starts, time_column(table), "has no end after it. Give one.")
+    apart = np.r_[True, starts[order][1:] >= ends[order][:-1]][np.argsort(order)]
+    table.require(apart, time_column(table), "lies in another row's period. Keep one of them.")
+    times = np.column_stack([starts, starts, ends, ends])[order]
+    return History(times.ravel(), np.outer(values[order], [0, 1, 1, 0]).ravel())
 
 
 def read_log(reader: Reader, dimension: int) -> tuple[Array, Array]:
@@ -93,7 +113,7 @@ def read_log(reader: Reader, dimension: int) -> tuple[Array, Array]:
     flow = reader.case.flow
     table = reader.table(flow.path, "flow.path", ["time", "vx"], flow.sheet)
     if "vx" in table:
-        values = velocities(reader, table, columns_of(table, dimension, "v"))
+        values = velocities(reader, table, columns_of(table, dimension, "v"), LOWEST_CODE)
     else:
         values = _from_direction(reader, table, dimension)
     times, values = _in_order(reader, table, values, flow.longest_gap or 0.0)
@@ -107,19 +127,28 @@ def _from_direction(reader: Reader, table: Table, dimension: int) -> Array:
         raise InputError(
             f"{table.origin}: needs the column vx, or in 2D and 3D speed and direction. Add them."
         )
-    header, speed = table.header("direction"), velocities(reader, table, ["speed"])[:, 0]
+    header, speed = table.header("direction"), velocities(reader, table, ["speed"], LOWEST_CODE)[:, 0]
     table.require(~(speed < 0), "speed", "is negative. Correct it.")
     points = {name: str(22.5 * at) for at, name in enumerate(_COMPASS.split())} | {"calm": "", "vrb": ""}
     text = table.text(header).str.lower().str.rstrip("° ").replace(points)
-    degrees = table.numbers(header, True, text) * (
-        180 / np.pi if header.unit.lower().startswith("rad") else 1
+    plain = replace(table, cells=table.cells.assign(**{header.text: text}))
+    degrees = quantities.measures(reader, plain, [header], None).values[:, 0]
+    named = quantities.unit_column(table, header, "angle")
+    unit = (
+        header.unit
+        if named is None or not table.owners[table.companions(header, "unit")[0]]
+        else named.iloc[0]
+    ).lower()
+    degrees *= 180 / np.pi if unit.startswith("rad") else 10 if unit.startswith("10") else 1
+    degrees[np.abs(degrees) > 720] = np.nan
+    words = {*header.words.split(), unit, *table.header("speed").words.split()}
+    towards = words & {"to", "towards", "current", "flow"} and "from" not in words
+    angle = np.radians(np.where(speed == 0, 0, degrees) + (0 if towards else 180))
+    upward = (
+        velocities(reader, table, ["vz"], LOWEST_CODE)[:, 0]
+        if dimension == 3 and "vz" in table
+        else 0 * speed
     )
-    degrees[quantities.fill_codes(degrees, None, True) | (degrees > 720)] = np.nan
-    towards = {"to", "towards", "current", "flow"} & set(f"{header.words} {header.unit}".lower().split())
-    angle = np.radians(
-        np.where(speed == 0, 0, degrees) + (0 if towards and "from" not in header.words else 180)
-    )
-    upward = velocities(reader, table, ["vz"])[:, 0] if dimension == 3 and "vz" in table else 0 * speed
     return np.column_stack([speed * np.sin(angle), speed * np.cos(angle), upward])[:, :dimension]
 
 
@@ -131,7 +160,12 @@ def _in_order(reader: Reader, table: Table, values: Array, longest: float | None
         raise InputError(f"{table.origin}: no row has all of its values. Fill them in.")
     lines = table.cells.index.to_numpy()
     table, empty = table.take(filled), lines[~filled]
-    rows = pd.DataFrame(values[filled], lines[filled]).assign(time=read_times(reader, table))
+    starts = read_times(reader, table)
+    rows = pd.DataFrame(values[filled], lines[filled]).assign(time=starts)
+    if not np.isnan(ends := read_ends(reader, table, starts)).any():
+        # A mean stands at the middle of its period, and the outer ones hold to the log's ends.
+        outer = rows.iloc[[starts.argmin()]], rows.assign(time=ends).iloc[[ends.argmax()]]
+        rows = pd.concat([outer[0], rows.assign(time=(starts + ends) / 2), outer[1]])
     if (again := rows.duplicated()).any():
         reader.warn(table, f"rows that repeat earlier ones count once: {listed(rows.index[again], '{}')}.")
     rows = rows[~again].iloc[:: -1 if rows["time"].iloc[0] > rows["time"].iloc[-1] else 1]
@@ -139,20 +173,18 @@ def _in_order(reader: Reader, table: Table, values: Array, longest: float | None
     times, lines = rows.pop("time").to_numpy(), rows.index.to_numpy()
     steps = np.diff(times)
     within = np.diff(times.clip(clock.nodes[0], clock.nodes[-1]))
-    # Two rows at one time make a step. More, or nothing but steps of no length, are several series.
-    crowded = (times[2:] == times[:-2]) | (
-        longest is not None and np.mean(steps == 0) > 0.4 and len(times) > 8
-    )
-    if crowded.any():
-        raise InputError(
-            f"{table.origin}, row {lines[crowded.argmax() + 1]}: shares its time with other rows. Keep one "
-            "series."
-        )
+    # Rows at one time make a step. Many of them are several series.
+    crowded = times[3:] == times[:-3] if longest is None else times[2:] == times[:-2]
+    if crowded.any() or (longest is not None and len(times) > 8 and np.mean(steps == 0) > 0.4):
+        row = lines[np.argmax(steps == 0) + 1]
+        raise InputError(f"{table.origin}, row {row}: shares its time with other rows. Keep one series.")
     ends = np.sort(np.column_stack([lines[:-1], lines[1:]]))
     gaps = empty.searchsorted(ends[:, 0]) < empty.searchsorted(ends[:, 1])
     usual = float(np.median(steps[~gaps] if not gaps.all() else steps)) if len(steps) else 0.0
-    if longest is not None and len(steps) >= 8 and np.mean(np.abs(steps - usual) < 0.1 * usual) > 0.7:
-        gaps |= steps > 1.5 * usual  # rows are missing from a regular log
+    if longest is not None and len(steps) >= 5 and np.mean(np.abs(steps - usual) < 0.4 * usual) > 0.7:
+        gaps |= steps > 1.8 * usual  # rows are missing from a regular log
+    elif longest is not None and len(steps) >= 5:
+        gaps |= steps > 10 * np.quantile(steps, 0.75)
     if (gaps := np.flatnonzero(gaps & (within > 0))).size:
         spans = [f"{clock.label(times[at])} to {clock.label(times[at + 1])}" for at in gaps]
         allowed = np.inf if longest is None else longest or max(LONGEST_GAP * usual, np.diff(clock.nodes)[0])
@@ -160,8 +192,7 @@ def _in_order(reader: Reader, table: Table, values: Array, longest: float | None
             raise InputError(
                 f"{table.origin}, row {lines[gaps[within[gaps].argmax()]]}: a gap follows, from "
                 f"{spans[within[gaps].argmax()]}. Fill it in (0 for a calm), shorten [time], or have a "
-                "straight line "
-                f"bridge it with flow.longest_gap = {np.ceil(within[gaps].max()):g}."
+                f"straight line bridge it with flow.longest_gap = {np.ceil(within[gaps].max()):g}."
             )
         reader.warn(table, f"straight lines bridge its gaps: {listed(spans, '{}')}.")
     return times, rows.to_numpy()

@@ -2,6 +2,7 @@
 
 import datetime
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -16,13 +17,23 @@ from .tables import MISSING, Table, Text
 
 _DATED = r"\d[:/]\d|\d[.-]\d+[.-]\d|\d\W*[a-zA-Z]{3}.*\d\d|[a-zA-Z]{3}.*\d,? \d|\dT\d"
 _OF_DAY = rf"(?i){TIME_OF_DAY}(?:\s*[a-z+\-].*)?"
-_TITLE_ZONE = r"(?im)^[#\s]*(?:time ?zone|(?:utc|gmt|time) offset)\s*[:=,;\t]+\s*(.+)$"
+_MIDNIGHT = r"(?i)[ T](?:0?0:00(?::00)?|12:00(?::00)? AM)$"
+_TITLE_ZONE = (
+    r"(?i)(?:\btime ?zone|\btz|(?:utc|gmt|time) offset)[ :=,;\t]+([^,;\t\n]+)"
+    r"|\btimes? (?:are |is )?(?:given |reported )?(?:in )?((?-i:[A-Z]{2,3}[TC])\b[+\-\d:]*)"
+)
+_ABOUT_A_ZONE = (
+    r"^[A-Z]{2,4}T$|^[+\-−]\d|(?i:utc|gmt|^z$|[a-z]/[a-z]{3}|zulu|universal|standard|daylight|summer"
+    r"|eastern|central|mountain|pacific|^[a-z]{1,2}[sd]t$)"
+)
 _SPREADSHEET_DAY_ZERO = np.datetime64("1899-12-30", "us")
 _SECOND, _DAY = np.timedelta64(1_000_000, "us"), 86400
 _ORDERS = {"dmy": "day, month, year", "mdy": "month, day, year", "ymd": "year, month, day"}
 
 
 def time_column(table: Table) -> str:
+    if "start" in table and "end" in table:
+        return "start"
     return next(role for role in ("time", "start", "end", "date") if role in table)
 
 
@@ -35,15 +46,23 @@ def read_times(reader: Reader, table: Table, series: Array | None = None) -> Arr
     return times
 
 
-def read_ends(reader: Reader, table: Table, starts: Array, series: Array) -> Array:
-    """For a table with the columns start and end: the ends, or NaN where there is none."""
-    ends, filled = np.full(len(table), np.nan), ~table.text("end").str.lower().isin(MISSING).to_numpy()
-    if filled.any():
-        date = "end date" if "end date" in table else "date"
-        ends[filled] = _column(reader, table.take(filled), "end", date, series[filled])
-        if date == "date" and date in table and reader.clock.epoch:
-            ends += (ends < starts) * _DAY / reader.clock.seconds  # past midnight
-    table.require(~(ends < starts), "end", "is before its start. Correct it.")
+def read_ends(reader: Reader, table: Table, starts: Array, series: Array | None = None) -> Array:
+    """The end of each row's period, or NaN where the table gives none."""
+    role, ends = (
+        next((role for role in ("end", "end date") if role in table), None),
+        np.full(len(table), np.nan),
+    )
+    if (
+        role in (None, time_column(table))
+        or not (filled := ~table.text(role).str.lower().isin(MISSING).to_numpy()).any()
+    ):
+        return ends
+    assert role is not None
+    date = "end date" if "end date" in table else "date"
+    ends[filled] = _column(reader, table.take(filled), role, date, None if series is None else series[filled])
+    if date == "date" and date in table and reader.clock.epoch:
+        ends += (ends < starts) * _DAY / reader.clock.seconds  # past midnight
+    table.require(~(ends < starts), role, "is before its start. Correct it.")
     return ends
 
 
@@ -59,7 +78,7 @@ def _column(reader: Reader, table: Table, role: str, date: str, series: Array | 
     if role != date and date in table and (not dated or sample.str.fullmatch(_OF_DAY).all()):
         table.require(text.str.fullmatch(_OF_DAY), role, "is no time of day. Write it as 08:30:00.")
         headers.insert(0, table.header(date))
-    elif dated and not sample.str.contains(r"[:T]\d").any():
+    elif dated and not sample.str.replace(_MIDNIGHT, "", regex=True).str.contains(r"[:T]\d").any():
         headers += _time_of_day(reader, table, header)
     if len(headers) > 1:
         text = _days(table, headers[0]) + " " + table.text(headers[1])
@@ -68,6 +87,9 @@ def _column(reader: Reader, table: Table, role: str, date: str, series: Array | 
         if plain is not None:
             return plain
     table.require(not dated or len(headers) > 1 or ~text.str.fullmatch(_OF_DAY), role, "has no date. Add it.")
+    for other in table.unused if dated or len(headers) > 1 else ():
+        if table.sample(other).str.fullmatch(r"(?i)[ap]\.?m\.?").mean() == 1:
+            text = text + " " + table.text(other)
     named = _table_zone(reader, table, headers)
     if walls is not None:
         return _on_axis(reader, table, header, walls, named, series)
@@ -83,7 +105,7 @@ def _column(reader: Reader, table: Table, role: str, date: str, series: Array | 
 
 def _days(table: Table, header: Header) -> Text:
     """A column of dates, to which a time of day can be added."""
-    text = table.text(header).str.replace(r"(?i)[ T](?:0?0:00(?::00)?|12:00(?::00)? AM)$", "", regex=True)
+    text = table.text(header).str.replace(_MIDNIGHT, "", regex=True)
     if text.str.fullmatch(r"\d{5}").all():
         return pd.Series((np.datetime64("1899-12-30") + text.astype(int).to_numpy()).astype(str), text.index)
     return text
@@ -91,16 +113,14 @@ def _days(table: Table, header: Header) -> Text:
 
 def _time_of_day(reader: Reader, table: Table, dates: Header) -> list[Header]:
     """For dates alone: the column, of whatever name, that holds the time of day."""
-    others = [
-        h for h in table.unused if not any(map(h.names, reader.case.readings.ignore)) and h.role != "zone"
-    ]
-    found = [h for h in others if h.role != "window" and table.sample(h).str.fullmatch(_OF_DAY).mean() > 0.5]
-    hours = [h for h in others if re.fullmatch(r"h(?:ou)?rs?|hh ?(?:mm)?", h.words) and h not in found]
+    others = [own for own in reader.unread(table) if own.role not in ("zone", "window", "end")]
+    found = [own for own in others if table.sample(own).str.fullmatch(_OF_DAY).mean() > 0.5]
+    hours = [own for own in others if re.search(r"\b(?:h(?:ou)?rs?|hh ?(?:mm)?|clock|time)\b", own.words)]
+    hours = [own for own in hours if table.sample(own).str.fullmatch(r"[\d.,]+").any()]
     if len(found) > 1 or hours:
         raise InputError(
             f"{table.origin}: '{(hours or found)[-1].text}' may be the time of day for '{dates.text}'. Keep "
-            "one "
-            "column with times such as 08:30, and list any other in readings.ignore."
+            "one column with times such as 08:30, and list any other in readings.ignore."
         )
     return found
 
@@ -115,24 +135,36 @@ def _counts(reader: Reader, table: Table, header: Header) -> tuple[Array | None,
         reader.case.readings.date_format and text.str.fullmatch(r"\d{8,14}").all()
     ):
         return None, None
-    timed = quantities.companions(table, header, "unit", "time") or (
-        header.unit and units.is_unit(header.unit)
-    )
-    if timed or not text.str.fullmatch(r"[\d.,eE+]+").all():
-        return quantities.numbers(reader, table, [header], "time")[:, 0], None
+    for other in reader.unread(table):
+        if re.fullmatch(r"year|month|day|doy|day of year|j(?:ulian )?day", other.words):
+            raise InputError(
+                f"{table.origin}: its dates seem to be spread over columns such as '{other.text}'. Join "
+                "them, as in "
+                "2024-05-17 08:30, or list that column in readings.ignore."
+            )
+    # A zone in the header is no unit.
+    bare = replace(header, unit="") if re.search(_ABOUT_A_ZONE, header.unit) else header
+    plain = quantities.numbers(reader, table, [bare], "time")[:, 0]
+    timed = quantities.unit_column(table, header, "time") is not None or units.may_be_unit(bare.unit)
+    if (timed and clock.covers(plain).any()) or not text.str.fullmatch(r"[\d.,eE+]+").all():
+        return plain, None
     values = table.numbers(header)
     days = (values - (start - _SPREADSHEET_DAY_ZERO) / _SECOND / _DAY) * _DAY
     # As plain times, a spreadsheet's days would miss the run, or crowd into one of its steps.
-    odd = np.ptp(values) < np.diff(clock.nodes)[0] or (values % 1).any() or not clock.covers(values).any()
+    odd = np.ptp(values) < np.diff(clock.nodes)[0] or (values % 1).any() or not clock.covers(plain).any()
     if odd and np.abs(days).max() < 1e4 * _DAY and clock.covers(days / clock.seconds).any():
         reader.note(table, f"'{header.text}' is read as a spreadsheet's count of days.")
         return None, start + np.round(days * 10).astype(int) * _SECOND // 10
-    for scale in (1, 1e-3) if clock.zone and not clock.covers(values).any() else ():
-        if clock.covers(unix := (values * scale - clock.epoch.timestamp()) / clock.seconds).any():
-            return unix, None
+    for scale in (1, 1e-3) if not clock.covers(plain).any() else ():
+        unix = values * scale - clock.epoch.replace(tzinfo=clock.epoch.tzinfo or datetime.UTC).timestamp()
+        if np.abs(unix - unix.clip(0, clock.nodes[-1] * clock.seconds)).min() < _DAY:
+            table.require(
+                clock.zone is not None, header, "is a Unix time, which needs the run's zone. Set time.zone."
+            )
+            return unix / clock.seconds, None
     if header.role == "date":
         table.require(False, header, "is no date in the run. Write it as 2024-05-17.")
-    return values, None
+    return plain, None
 
 
 def _parse(reader: Reader, table: Table, headers: list[Header], text: Text) -> tuple[dict[str, Array], Array]:
@@ -181,16 +213,39 @@ def _choose_order(reader: Reader, table: Table, headers: list[Header], options: 
 
 def _table_zone(reader: Reader, table: Table, headers: list[Header]) -> Array:
     """The zone that a column, a header or a title names for each row."""
-    found = next(iter(re.findall(_TITLE_ZONE, table.titles)), "")
+    found = "".join(next(iter(re.findall(_TITLE_ZONE, table.titles)), ()))
     for header in headers:
         unit = re.sub(
-            r"(?i)\b(?:[ymdhs]{2,}|tt|ts|time|local|zone|iso ?8601)\b[-/.:T]*|^[\s,]+", "", header.unit
+            r"(?i)\b(?:[ymdhs]{2,}|tt|ts|iso ?8601|local(?: time)?$)\b[-/.:T]*", "", header.unit
         ).strip(" ,")
-        if re.match(r"[A-Z]{3,5}$|(?i:utc|gmt|z$|[a-z]+/[a-z]{3})|[+\-−]\d", unit) or zones.parse_zone(unit):
-            found = unit
-    named = np.full(len(table), found, dtype=object)
-    if "zone" in table:
-        own = table.text("zone").str.replace(r"\.0$", "", regex=True)
+        found = unit if re.search(_ABOUT_A_ZONE, unit) or zones.parse_zone(unit) else found
+    if (
+        found
+        and any("local" in header.text.lower() for header in headers)
+        and zones.parse_zone(found) == datetime.UTC
+    ):
+        raise InputError(
+            f"{table.origin}: its times are said to be both local and UTC. Keep the columns of one kind."
+        )
+    named = np.full(
+        len(table), "" if "local" in found.lower() and "stand" not in found.lower() else found, dtype=object
+    )
+    # "Zone" alone may as well be an aquifer's.
+    loose = [own for own in reader.unread(table) if own.words in ("zone", "offset", "utc", "gmt")]
+    loose = [
+        own
+        for own in loose
+        if all(
+            zones.parse_zone(cell) and (own.words in ("utc", "gmt") or not re.fullmatch(r"[\d.]+", cell))
+            for cell in table.sample(own).unique()
+        )
+    ]
+    for header in [table.header("zone")] if "zone" in table else loose[:1]:
+        own = table.text(header).str.replace(r"\.0$", "", regex=True)
+        if header.unit.lower().startswith("min"):
+            own = pd.Series(table.numbers(header)).map(
+                lambda at: f"{'+-'[at < 0]}{abs(at) // 60:02.0f}:{abs(at) % 60:02.0f}"
+            )
         named = np.where(own.str.lower().isin((*MISSING, "local")), named, own)
     return named
 

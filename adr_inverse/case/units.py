@@ -5,17 +5,29 @@ import functools
 import itertools
 import math
 import re
+import unicodedata
 from typing import Any, Self
 
 from pydantic import model_validator
 
 from .fields import Positive, Section
+from .headers import SIMPLE_UNIT
 
 GAS_CONSTANT = 8.314462618  # J/(mol K)
 _SPELLINGS = (
-    (r"(?i)\b(?:ppmv?|[uµμ]mol/mol)\b", "ppmv"),
-    (r"(?i)\b(?:ppbv?|nmol/mol)\b", "ppbv"),
-    (r"\bMg(?=\s*/\s*(?:[lL]|m\^?[3³]))", "mg"),  # a spreadsheet's capital, and no tonne per litre
+    ("−", "-"),
+    (r"(?i)(?<=^[pnuμmk]g)(m?l|m3)$", r"/\1"),  # as mgL
+    (r"(?i)(?<=^[pnuμmk]g)(?=m?l-1|m-3)", " "),
+    (r"(?i)\s+(?:as\s+\w+|(?:since|after)\s+\D+)$", ""),
+    (r"(?i)\b(?:ppmv?|parts per million|[uμ]mol[/ ]mol(?:-1)?)(?!\w)", "ppmv"),
+    (r"(?i)\b(?:ppbv?|parts per billion|nmol[/ ]mol(?:-1)?)(?!\w)", "ppbv"),
+    (r"(?i)^(?:vol ?%|% ?vol|%)$", "percent_by_volume"),
+    (r"\bMg(?=\s*/\s*(?:[lL]|m\^?3))", "mg"),  # a spreadsheet's capital, and no tonne per litre
+    (r"(?i)\bmt\b", "tonne"),
+    (r"(?i)\b[ns]m\^?3", "normal_volume"),  # unknown on purpose, since its temperature is
+    (r"(?i)^km?ph$|^kmh$", "km/h"),
+    (r"(?i)\bkts\b", "knot"),
+    (r"(?i)^(?:us ?ft|ft ?us|us survey f(?:oo|ee)t)$", "survey_foot"),
     (r"(?i)\s+per\s+", "/"),
     (r"(?<=[^\W\d])(?:\^|\*\*)?(-?\d)\b", r"**\1"),
 )
@@ -28,14 +40,15 @@ def _registry() -> Any:
     registry: Any = pint.UnitRegistry()
     registry.define("ppmv = [parts_per_million]")
     registry.define("ppbv = 1e-3 * ppmv")
+    registry.define("percent_by_volume = 1e4 * ppmv")
     return registry
 
 
 @functools.cache
 def _readings(text: str) -> list[Any]:
-    """What `text` may mean: the unit as it is written, then in small letters."""
-    found = []
-    for spelling in (text, text.lower()):
+    """What `text` may mean: the unit as it is written, then in small letters, and "ms" as a speed."""
+    found, text = [], unicodedata.normalize("NFKC", text)
+    for spelling in dict.fromkeys((text, text.lower(), re.sub(r"^ms(?:\^?[-−]1)?$", "m/s", text))):
         for pattern, plain in _SPELLINGS:
             spelling = re.sub(pattern, plain, spelling)
         # No other digits, since pint would work out a tower of powers.
@@ -47,6 +60,12 @@ def _readings(text: str) -> list[Any]:
 
 def is_unit(text: str) -> bool:
     return bool(_readings(text))
+
+
+def may_be_unit(text: str) -> bool:
+    """Whether what a header adds in brackets may be a unit, and not a remark such as "left bank"."""
+    marked = re.search(rf"[/%°]|-[13]|^(?!UTM)[A-Z]{{3,4}}$|(?i:\bpp[mbt]|\b{SIMPLE_UNIT}\b)", text)
+    return bool(text and (marked or is_unit(text)))
 
 
 def factor(given: str, wanted: str, gas: "Units | None" = None) -> float | None:

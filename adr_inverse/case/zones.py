@@ -47,9 +47,14 @@ def _regions() -> dict[str, str]:
 def parse_zone(text: str, home: datetime.tzinfo | None = None) -> datetime.tzinfo | None:
     """From an offset, an abbreviation or a region; None if it is none of these. `home` is the run's zone."""
     name = text.strip("()[] ").upper()
-    if words := re.fullmatch(r"(EASTERN|CENTRAL|MOUNTAIN|PACIFIC) (STANDARD|DAYLIGHT) TIME", name):
-        name = f"{words[1][0]}{words[2][0]}T"
-    name = {"MEZ": "CET", "MESZ": "CEST"}.get(name, name)
+    if words := re.search(
+        r"\b(EASTERN|CENTRAL|MOUNTAIN|PACIFIC) (STANDARD |DAYLIGHT )?TIME",
+        f"{name} TIME" if name.isalpha() else name,
+    ):
+        if re.search("AUS|EUROPE", name):
+            return None
+        name = f"{words[1][0]}{words[2][0]}T" if words[2] else COMMON["ECMP".index(words[1][0])].upper()
+    name = {"MEZ": "CET", "MESZ": "CEST", "ZULU": "UTC", "COORDINATED UNIVERSAL TIME": "UTC"}.get(name, name)
     if name and (found := re.fullmatch(_OFFSET, name)):
         offset = datetime.timedelta(hours=int(found[2] or 0), minutes=int(found[3] or 0))
         return (

@@ -13,7 +13,7 @@ from .mesh import Mesh, facet_keys
 
 # Exported coordinates are often rounded, so data may fall this far short of the domain, relative to its size.
 ROUNDING = 1e-4
-HALF_CELL = 0.75  # of the distance between centres, for an outer cell up to three times as wide as the next
+HALF_CELL = 0.67  # of the distance between centres, for an outer cell up to twice as wide as the next
 
 
 def bridged(points: Array, values: Array) -> Array:

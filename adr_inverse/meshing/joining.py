@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..case.quantities import fill_codes
+from ..case.qualifiers import fill_codes
 from ..errors import InputError
 from .mesh import Mesh, facet_keys
 from .readers import TAG_THE_DOMAIN, Block, Piece
@@ -167,7 +167,7 @@ class Joined:
     def _active(self, field: Array) -> Array:
         """With NaN for the fill codes of inactive cells."""
         values = field[:, : self.dimension].astype(float)
-        return np.where(fill_codes(values, None, False) | np.isinf(values), np.nan, values)
+        return np.where(fill_codes(values, None) | np.isinf(values), np.nan, values)
 
     def _from_points(self, name: str) -> Array:
         values = np.full((self._vertex.max() + 1, self.dimension), np.nan)

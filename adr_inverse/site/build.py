@@ -84,7 +84,7 @@ def _file_names(value: Any, key: str = "") -> Iterator[Any]:
 def _with_mesh(reader: Reader, job: str) -> Site:
     case, clock = reader.case, reader.clock
     mesh = geometry.with_case_names(case, geometry.build_mesh(case, len(clock.nodes)))
-    geometry.check_positions(case, mesh)
+    geometry.check_positions(case, mesh, bool(reader.plane and reader.plane.geographic))
     sites = Sites.points([], np.zeros((0, mesh.dimension)))
     if case.sensors.path is not None:
         sites, table = read_sites(

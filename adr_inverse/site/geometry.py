@@ -111,7 +111,7 @@ def with_case_names(case: Case, mesh: Mesh) -> Mesh:
     return replace(mesh, boundaries=boundaries, regions=regions)
 
 
-def check_positions(case: Case, mesh: Mesh) -> None:
+def check_positions(case: Case, mesh: Mesh, in_degrees: bool) -> None:
     vectors: dict[str, Any] = {"flow.velocity": case.flow.velocity}
     vectors |= {f"flow.walls.{name}": value for name, value in case.flow.walls.items()}
     vectors |= {f"sources.{name}.centre": source.centre for name, source in case.sources.items()}
@@ -142,7 +142,8 @@ def check_positions(case: Case, mesh: Mesh) -> None:
         ):
             raise case.refuse(
                 f"sources.{name}.centre",
-                f"{list(source.centre)} is outside the domain or inside an obstacle. Move it.",
+                f"{'it' if in_degrees else list(source.centre)} is outside the domain or inside an "
+                "obstacle. Move it.",
             )
 
 
@@ -217,7 +218,7 @@ def read_state(reader: Reader, given: Any, key: str, mesh: Mesh) -> Array:
             raise reader.case.refuse(key, f"needs a finite value at each of the {len(mesh.points)} vertices.")
         return given.astype(float)
     table = reader.table(given, key, ["x", "value"], reader.case.initial.sheet)
-    found = measures(reader, table, ["value"], "concentration" if reader.case.units else key, peaks=True)
+    found = measures(reader, table, ["value"], "concentration" if reader.case.units else key, np.inf)
     table.require(~found.below[:, 0], "value", "is a non-detect, but a state needs a number. Give one.")
     table.require(np.isfinite(found.values).any(), "value", "is empty, as are all others. Fill them in.")
     return imported.from_points(mesh, coordinates(reader, table, mesh.dimension), found.values, table.origin)[

@@ -59,6 +59,12 @@ def test_a_history_in_other_units(saved):
     assert history.at(reader.clock.nodes) == pytest.approx([24] * 3)
 
 
+def test_a_history_of_periods(saved):
+    reader = reader_of()
+    history = read_history(reader, saved("start,end,value\n6,7,1\n2,3,5"), "key", None)
+    assert np.trapezoid(history.at(reader.clock.nodes), reader.clock.nodes) == pytest.approx(6)
+
+
 def log(table, time=None, units=None, **keys):
     reader = reader_of(time or {"end": 10}, units=units, flow={"kind": "log", "path": table, **keys})
     return *read_log(reader, 2), reader.warnings
@@ -72,6 +78,8 @@ def log(table, time=None, units=None, **keys):
         {"speed": [2, 1, 0], "direction": [270, 360, ""]},
         {"Wind Speed (km/h)": [7.2, 3.6, 0], "Wind Dir": ["W", "N", "calm"]},
         {"WS_m_s": [2, 1, 0], "WD (rad)": [1.5 * np.pi, 0, 0]},
+        {"WS_ms_S_WVT": [2, 1, 0], "WindDir_D1_WVT": [270, 0, 0], "WindDir_SD1_WVT": [5, 5, 5]},
+        {"Wind Spd (kt)": np.array([2, 1, 0]) * 3600 / 1852, "direction (0 to 360)": [270, 0, 0]},
         {"current speed": [2, 1, 0], "current direction": [90, 180, 0]},
     ],
 )

@@ -60,6 +60,10 @@ def workbook(tmp_path):
         "time,A,B\nh,mg/L,ug/L\n1,0.5,-250\n2.5,1234.5,",
         "time,A,A flag,B,B_flag,Temp,Temp flag\n1,0.5,ok,-0.25,,4,X\n2.5,1234.5,,77,bad,5,",
         "sensor,time,value,flag\nA,1,0.5,O\nA,2.5,1234.5,O\nB,1,-0.25,O\nB,2,,N",
+        "site,well,time,reading,result,state\nX,A,1,0.5,9,ND\nX,A,2.5,1234.5,9,ND\nX,B,1,-0.25,9,U",
+        "sys_loc_code,time,value,Water Temp,Temp Flag\nA,1,0.5,4,bad\nA,2.5,1234.5,4,\nB,1,-0.25,4,",
+        "time,A (left bank),B (mg/L),Blank\n1,0.5,-0.25,ND\n2.5,1234.5,,ND",
+        "time,A,Unit,B,Unit\n1,0.5,mg/L,-250,ug/L\n2.5,1234.5,mg/L,,",
         ",sensor,time,value\n0,A,1,0.5\n1,A,2.5,1234.5\n2,B,1,-0.25\n",
     ],
 )
@@ -219,6 +223,10 @@ def test_any_table_is_read_or_refused(tmp_path_factory, header, rows, mark):
         "time,value,censored\n1,0.5,True\n2,3,False",
         "time,value,detection limit\n1,ND,0.5\n2,3,0.5",
         "time,value,flag,MDL,unit\n1,,ND,500,ug/L\n2,3,,0.5,mg/L",
+        "time,,A\n1,<,0.5\n2,,3",
+        "time,A,A_Q,VC,VC_Q\n1,0.5,U,1,\n2,3,,1,U",
+        "time,result,result_unit,detect_flag,reporting_detection_limit,detection_limit_unit\n1,,mg/L,N,500,ug/L\n2,3,mg/L,Y,500,ug/L",
+        "time,result,unit,MDL (ug/L)\n1,ND,,500\n2,3,mg/L,500",
         "time,A,A_cd\n1,0.5,P:<\n2,3,A",
     ],
 )
@@ -266,7 +274,12 @@ def test_a_file_for_each_logger(tmp_path):
     for name, value in (("a", 1), ("B", 2)):
         (tmp_path / f"{name}.csv").write_text(f"#,time,Temp,Cond\n1,5,20,{value}")
     paths = [tmp_path / "B.csv", tmp_path / "a.csv"]
-    assert listed(read(paths, column="cond")) == [(0, 5, 1), (1, 5, 2)]
+    for column in ("cond", {"A": "Cond", "B": "Cond"}):
+        assert listed(read(paths, column=column)) == [(0, 5, 1), (1, 5, 2)]
+    for name, analyte in (("a", "Cl"), ("B", "Br")):
+        (tmp_path / f"{name}.csv").write_text(f"time,analyte,value\n1,{analyte},2")
+    with pytest.raises(InputError, match="its analyte is 'Cl', but"):
+        read(paths)
 
 
 def test_a_sheet_can_be_named(tmp_path):
@@ -296,3 +309,38 @@ def test_text_comes_back_in_each_encoding(tmp_path_factory, words, encoding, row
         text,
         path.read_bytes().decode(errors="replace") * (encoding == "cp1252"),
     )
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        *(
+            f"time,{name}"
+            for name in (
+                "Cl_ugL_avg",
+                "Cl ng/mL",
+                "Cl ug l-1",
+                "Cl(µg/L) raw",
+                "Cl..ug.L.",
+                "ug/L",
+                "Cl (ug/L as Cl)",
+            )
+        ),
+        "Units: ug/L\ntime,value",
+        "h,ug/L\ntime,value",
+        "time,A\ns,\n,ug/L",
+        "# 12 00940 Chloride, water, micrograms per liter\ntime,12_00940",
+    ],
+)
+def test_a_unit_is_found_wherever_it_stands(saved, head):
+    assert read(saved(f"{head}\n1,2000"), names=["A"], units={"concentration": "mg/L"}).value.tolist() == [2]
+
+
+def test_another_columns_unit_does_not_scale_a_place(saved):
+    reader = reader_of(units={})
+    for text in (
+        "well,x,elevation,elev_unit\nA,10,300,ft",
+        "name,location,x,units\nA,roof,10,ppm",
+        "id,x,unit\nA,0.01,km",
+    ):
+        assert read_sites(reader, saved(text), "key", 1)[0].start.tolist() == [[10]]

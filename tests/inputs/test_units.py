@@ -105,6 +105,9 @@ def test_maps_and_simulated_readings_keep_their_units(tmp_path):
         ("ft^2/day", "m²/s", FOOT**2 / DAY),
         ("mS/cm", "μS/cm", 1000),
         ("knots", "m/s", 1852 / 3600),
+        ("MT/d", "kg/day", 1000),
+        ("mg/Nm3", "mg/m3", None),
+        ("nmol mol-1", "ppm", 1e-3),
         ("ppb", "ppm", 1e-3),
         ("ppm", "mg/L", None),
         ("m**9**9**9", "m", None),
@@ -134,6 +137,7 @@ def test_a_gas_by_its_molar_mass():
         ({"transport.porosity": 25}, "is a share"),
         ({"readings.path": {"date": ["2023-02-01"], "A (NTU)": [1]}}, r"'A \(NTU\)' is in 'NTU'.*kg/m3"),
         ({"sensors.path": {"well": ["A"], "lon": [5], "lat": [52]}}, "domain.crs"),
+        ({"domain.crs": 3857, "domain.box": [[0, 8.4e6], [120, 8.4e6 + 60]]}, "times the true ones"),
         ({"flow.velocity": [1e-12, 0], "transport.diffusivity": 1e-12}, "travel time to the nearest sensor"),
     ],
 )
