@@ -36,7 +36,7 @@ def find_table(
     cells = _body(origin, sheet, top)
     titles = "\n".join((sheet.separator or ",").join(row).strip(",;\t ") for row in sheet.top[:top])
     headers = {name: parse_header(name) for name in cells.columns}
-    labels = []
+    labels: list[Text] = []
     while len(labels) < min(MOST_LABEL_ROWS, len(cells)) and _holds_labels(
         cells.iloc[len(labels)], headers, required
     ):
@@ -65,7 +65,9 @@ def _units_around(sheet: Sheet, top: int, titles: str, labels: list[Text]) -> di
         found[f"{series}_{code}"] = unit
     above = sheet.top[top - 1] if top and len(sheet.top[top - 1]) == len(sheet.top[top]) else []
     rows = [dict(zip(map(str.strip, sheet.top[top]), above, strict=False))]
-    rows += [row.to_dict() for row in labels if not row.str.fullmatch(_RDB_FORMAT).all()]
+    rows += [
+        dict(zip(row.index, row, strict=True)) for row in labels if not row.str.fullmatch(_RDB_FORMAT).all()
+    ]
     for at, row in enumerate(rows):
         for name, cell in row.items():
             # Only the first row under the header is sure to hold units.

@@ -101,8 +101,8 @@ def coordinates(reader: Reader, table: Table, dimension: int, suffix: str = "") 
     if plane is None or dimension == 1 or pair[1] not in table:
         raise InputError(
             f"{table.origin}: longitude and latitude need each other, a domain in 2D or 3D, and its "
-            "coordinate "
-            'system: domain.crs = "EPSG:4326" if it is in degrees, or else a code such as "EPSG:32631".'
+            'coordinate system: domain.crs = "EPSG:4326" if it is in degrees, or else a code such as '
+            '"EPSG:32631".'
         )
     degrees = np.column_stack([table.numbers(name, bool(suffix)) for name in pair[:2]])
     table.require(

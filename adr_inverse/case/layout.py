@@ -81,8 +81,8 @@ def _only_kind(table: Table, header: Header) -> str:
     if len(kinds) > 1:
         raise InputError(
             f"{table.origin}: holds several kinds of reading, by '{header.text}': {listed(kinds)}. Choose "
-            "one, as in "
-            f'readings.where = {{ "{header.text}" = "{kinds[0]}" }}, or list the column in readings.ignore.'
+            f'one, as in readings.where = {{ "{header.text}" = "{kinds[0]}" }}, or list the column in '
+            "readings.ignore."
         )
     return kinds[0]
 

@@ -58,8 +58,7 @@ class Plane:
             raise case.refuse(
                 "domain.crs",
                 f"in degrees it needs a `box` of [longitude, latitude], {WIDEST:g}° wide at most. For a "
-                "mesh or a "
-                "larger site, use a projected system such as UTM.",
+                "mesh or a larger site, use a projected system such as UTM.",
             )
         (west, south), (east, north), (across, middle) = *box, box.mean(0)
         geod: Any = crs.get_geod()

@@ -58,8 +58,8 @@ def measures(
         _measure(reader, table, own, len(headers) > 1 and kind != "speed", kind or "", lowest_code)
         for own in headers
     ]
-    values, below, marked = (np.column_stack([part[at] for part in parts]) for at in range(3))
-    named = [part[3] for part in parts]
+    *arrays, named = zip(*parts, strict=True)
+    values, below, marked = map(np.column_stack, arrays)
     factors = (
         _factors(reader, table, headers, named, ~np.isnan(values), kind, below)
         if kind
@@ -182,9 +182,11 @@ def _factors(
         )
     factors, result = reader.factors(table, kind, found), np.ones(filled.shape)
     for at, (index, distinct) in enumerate(columns):
-        result[:, at] = own = np.array([factors.get(unit, np.nan) for unit in distinct])[index]
-        if (np.abs(own - 1) > 0).any() and not headers[at].describes:
-            table.require(
-                ~(np.isnan(own) & filled[:, at]), headers[at], "has no unit, though other rows have. Add it."
-            )
+        result[:, at] = np.array([factors.get(unit, np.nan) for unit in distinct])[index]
+    for at, header in (
+        enumerate(headers) if (np.abs(result - 1) > 0).any() and not headers[0].describes else ()
+    ):
+        table.require(
+            ~(np.isnan(result[:, at]) & filled[:, at]), header, "has no unit, though others have. Add it."
+        )
     return result

@@ -92,8 +92,7 @@ class Reader:
             )
             raise InputError(
                 f"{table.origin}: the column '{found[unit].text}' is in {unit!r:.40}, which cannot be "
-                "converted "
-                f"to the case's {wanted}. {remedy}"
+                f"converted to the case's {wanted}. {remedy}"
             )
         return {unit: factor or 1.0 for unit, factor in factors.items()}
 
@@ -112,8 +111,7 @@ class Reader:
                 elsewhere = f"'{found[wanted].text}'" if wanted in found else origin
                 raise InputError(
                     f"{table.origin}: the column '{found[other].text}' has {other!r:.40} where {elsewhere} "
-                    "has "
-                    f"{wanted!r:.40}. Add [units] to the case, to say which its numbers are in."
+                    f"has {wanted!r:.40}. Add [units] to the case, to say which its numbers are in."
                 )
             self.warn(
                 table, f"its units differ, so all readings were converted to {wanted}. [units] can choose."

@@ -54,8 +54,8 @@ class Case(Section):
         if self.units and rates and self.units.load_factor is None:
             raise ValueError(
                 f"units.concentration ({self.units.labels['concentration']}) is not units.mass "
-                f"({self.units.mass}) per "
-                "volume, so a source's rate has no meaning. For a gas in ppm give units.molar_mass; in "
+                f"({self.units.mass}) per volume, so a source's rate has no meaning. For a gas in ppm give "
+                "units.molar_mass; in "
                 "water, write mg/L"
             )
         return self
@@ -142,7 +142,8 @@ class Case(Section):
             readings.background != "estimate" and readings.background,
         ]
         numbers += [own.value or own.inflow for own in self.boundaries.values()]
-        for own in (self.initial, *self.sources.values()):
+        unknowns: list[Any] = [self.initial, *self.sources.values()]
+        for own in unknowns:
             numbers += [own.prior.mean, own.prior.sd]
             numbers += [
                 not (each is None or (isinstance(each, float) and each == 0))

@@ -164,7 +164,7 @@ def _in_order(reader: Reader, table: Table, values: Array, longest: float | None
     rows = pd.DataFrame(values[filled], lines[filled]).assign(time=starts)
     if not np.isnan(ends := read_ends(reader, table, starts)).any():
         # A mean stands at the middle of its period, and the outer ones hold to the log's ends.
-        outer = rows.iloc[[starts.argmin()]], rows.assign(time=ends).iloc[[ends.argmax()]]
+        outer = rows.iloc[[int(starts.argmin())]], rows.assign(time=ends).iloc[[int(ends.argmax())]]
         rows = pd.concat([outer[0], rows.assign(time=(starts + ends) / 2), outer[1]])
     if (again := rows.duplicated()).any():
         reader.warn(table, f"rows that repeat earlier ones count once: {listed(rows.index[again], '{}')}.")
@@ -185,14 +185,14 @@ def _in_order(reader: Reader, table: Table, values: Array, longest: float | None
         gaps |= steps > 1.8 * usual  # rows are missing from a regular log
     elif longest is not None and len(steps) >= 5:
         gaps |= steps > 10 * np.quantile(steps, 0.75)
-    if (gaps := np.flatnonzero(gaps & (within > 0))).size:
-        spans = [f"{clock.label(times[at])} to {clock.label(times[at + 1])}" for at in gaps]
+    if (found := np.flatnonzero(gaps & (within > 0))).size:
+        spans = [f"{clock.label(times[at])} to {clock.label(times[at + 1])}" for at in found]
         allowed = np.inf if longest is None else longest or max(LONGEST_GAP * usual, np.diff(clock.nodes)[0])
-        if within[gaps].max() > allowed + clock.slack:
+        if within[found].max() > allowed + clock.slack:
             raise InputError(
-                f"{table.origin}, row {lines[gaps[within[gaps].argmax()]]}: a gap follows, from "
-                f"{spans[within[gaps].argmax()]}. Fill it in (0 for a calm), shorten [time], or have a "
-                f"straight line bridge it with flow.longest_gap = {np.ceil(within[gaps].max()):g}."
+                f"{table.origin}, row {lines[found[within[found].argmax()]]}: a gap follows, from "
+                f"{spans[within[found].argmax()]}. Fill it in (0 for a calm), shorten [time], or have a "
+                f"straight line bridge it with flow.longest_gap = {np.ceil(within[found].max()):g}."
             )
         reader.warn(table, f"straight lines bridge its gaps: {listed(spans, '{}')}.")
     return times, rows.to_numpy()

@@ -48,16 +48,11 @@ def read_times(reader: Reader, table: Table, series: Array | None = None) -> Arr
 
 def read_ends(reader: Reader, table: Table, starts: Array, series: Array | None = None) -> Array:
     """The end of each row's period, or NaN where the table gives none."""
-    role, ends = (
-        next((role for role in ("end", "end date") if role in table), None),
-        np.full(len(table), np.nan),
-    )
-    if (
-        role in (None, time_column(table))
-        or not (filled := ~table.text(role).str.lower().isin(MISSING).to_numpy()).any()
-    ):
+    role, ends = "end" if "end" in table else "end date", np.full(len(table), np.nan)
+    if role not in table or role == time_column(table):
         return ends
-    assert role is not None
+    if not (filled := ~table.text(role).str.lower().isin(MISSING).to_numpy()).any():
+        return ends
     date = "end date" if "end date" in table else "date"
     ends[filled] = _column(reader, table.take(filled), role, date, None if series is None else series[filled])
     if date == "date" and date in table and reader.clock.epoch:
@@ -139,8 +134,7 @@ def _counts(reader: Reader, table: Table, header: Header) -> tuple[Array | None,
         if re.fullmatch(r"year|month|day|doy|day of year|j(?:ulian )?day", other.words):
             raise InputError(
                 f"{table.origin}: its dates seem to be spread over columns such as '{other.text}'. Join "
-                "them, as in "
-                "2024-05-17 08:30, or list that column in readings.ignore."
+                "them, as in 2024-05-17 08:30, or list that column in readings.ignore."
             )
     # A zone in the header is no unit.
     bare = replace(header, unit="") if re.search(_ABOUT_A_ZONE, header.unit) else header
@@ -219,14 +213,12 @@ def _table_zone(reader: Reader, table: Table, headers: list[Header]) -> Array:
             r"(?i)\b(?:[ymdhs]{2,}|tt|ts|iso ?8601|local(?: time)?$)\b[-/.:T]*", "", header.unit
         ).strip(" ,")
         found = unit if re.search(_ABOUT_A_ZONE, unit) or zones.parse_zone(unit) else found
-    if (
-        found
-        and any("local" in header.text.lower() for header in headers)
-        and zones.parse_zone(found) == datetime.UTC
-    ):
-        raise InputError(
-            f"{table.origin}: its times are said to be both local and UTC. Keep the columns of one kind."
-        )
+    # Beside a local time, a plain date is local too.
+    beside = table.rivals.get("time", []) if len(headers) > 1 and not headers[0].unit else []
+    local = any("local" in text.lower() for text in (*beside, *(header.text for header in headers)))
+    if local and zones.parse_zone(found) == datetime.UTC:
+        remedy = "Keep a date and a time of one kind, and list the rest in readings.ignore."
+        raise InputError(f"{table.origin}: its times may be local or UTC. {remedy}")
     named = np.full(
         len(table), "" if "local" in found.lower() and "stand" not in found.lower() else found, dtype=object
     )
@@ -274,10 +266,10 @@ def _on_axis(
                 if (np.diff(walls[rows]) < 0 * _SECOND).sum() > 1
                 else rows
             )
-            if (at := zones.clock_change(walls[rows])) is not None:
+            if (jump := zones.clock_change(walls[rows])) is not None:
                 remedy = 'Set time.zone, as in "Europe/Berlin", or to an offset if the logger\'s never do.'
                 table.require(
-                    np.arange(len(walls)) != rows[at], header, f"jumps as if the clocks changed. {remedy}"
+                    np.arange(len(walls)) != rows[jump], header, f"jumps as if the clocks changed. {remedy}"
                 )
     if clock.zone is None:
         _require_one_clock(reader, table, found)

@@ -68,7 +68,9 @@ def parse_zone(text: str, home: datetime.tzinfo | None = None) -> datetime.tzinf
     if (known := _abbreviations(own + COMMON).get(name)) is None:
         return None
     at_home = home.utcoffset(datetime.datetime(2024, 1, 1)) if home else None
-    far = at_home and name in SHARED_NAMES and abs(known - at_home) > datetime.timedelta(hours=4)
+    far = (
+        at_home and not words and name in SHARED_NAMES and abs(known - at_home) > datetime.timedelta(hours=4)
+    )
     return None if far else datetime.timezone(known)
 
 

@@ -182,8 +182,7 @@ def read_flow(reader: Reader, mesh: Mesh) -> Any:
     if inactive:
         reader.warnings.append(
             f"The imported flow has no velocity at {inactive:,} points, which take that of their "
-            "neighbours. If no "
-            "fluid moves there, leave them out of the domain."
+            "neighbours. If no fluid moves there, leave them out of the domain."
         )
     quality = imported.flow_quality(mesh, velocity, list(mesh.boundaries))
     divergence = (

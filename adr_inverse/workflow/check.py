@@ -75,17 +75,16 @@ def _understood(site: Site) -> list[str]:
             values, times, below = measured.value[own], measured.rows.time[own], measured.censored[own].sum()
             lines.append(
                 f"sensor {name}: {len(own):,} readings{f' ({below:,} non-detects)' * bool(below)} of "
-                f"{values.min():.4g} to "
-                f"{values.max():.4g}{f' {labels["concentration"]}' if labels else ''}, "
+                f"{values.min():.4g} to {values.max():.4g}{f' {labels["concentration"]}' if labels else ''}, "
                 f"from {clock.label(times[0])} to {clock.label(times[-1])}"
             )
         elif measured:
             lines.append(f"sensor {name}: no readings")
     lines += [f"and {site.placed - MOST_LINES:,} more sensors"] * bool(measured and site.placed > MOST_LINES)
-    for source, times in list(site.travel.items())[:MOST_LINES]:
+    for source, journeys in list(site.travel.items())[:MOST_LINES]:
         each = (
             f"{name} {'upstream' if math.isnan(time) else clock.duration(time)}"
-            for name, time in times.items()
+            for name, time in journeys.items()
         )
         lines.append(f"travel time from {source}, roughly: {listed(each, '{}')}")
     return lines
