@@ -35,14 +35,24 @@ _DRAFT, _LOCK, _MANIFEST = ".adr-inverse-draft", ".adr-inverse-lock", ".adr-inve
 
 
 class Output:
-    """The folder `out`, in which a job owns the entries `names`. It is checked before the long work."""
+    """The folder `out`, in which a job owns the entries `names`, and this time writes all but the `spared`.
 
-    def __init__(self, out: Folder, names: Iterable[str], inputs: Iterable[Path], team: Team) -> None:
+    It is checked before the long work.
+    """
+
+    def __init__(
+        self,
+        out: Folder,
+        names: Iterable[str],
+        inputs: Iterable[Path],
+        team: Team,
+        spared: Iterable[str] = (),
+    ) -> None:
         self.folder, self.names, self.team = None if out is None else Path(out), tuple(names), team
         if self.folder is not None:
-            team.first(lambda: self._check(list(inputs)))
+            team.first(lambda: self._check(list(inputs), set(spared)))
 
-    def _check(self, inputs: list[Path]) -> None:
+    def _check(self, inputs: list[Path], spared: set[str]) -> None:
         assert self.folder is not None
         for name in self.names:
             target = self.folder / name
@@ -58,7 +68,11 @@ class Output:
                         f"{target}: this output would overwrite the input {path}. "
                         "Choose another --out folder."
                     )
-        wanted = [path for name in self.names for path in (self.folder / name, *self._inside(name))]
+        wanted = [
+            path
+            for name in sorted(set(self.names) - spared)
+            for path in (self.folder / name, *self._inside(name))
+        ]
         self._require_own([path.relative_to(self.folder) for path in wanted], _listed(self.folder))
         try:
             self.folder.mkdir(parents=True, exist_ok=True)

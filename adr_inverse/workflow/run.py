@@ -28,7 +28,14 @@ def run(
     """Run a case, and write its files if `out` names a folder. Your own `maps` can stand in for the PDE."""
     with job(comm) as team:
         site = checked_site(case, "run", team, maps)
-        output = Output(out, RUN_FILES, site.files, team)
+        wanted = {
+            "predictions": site.predicted,
+            "initial": site.case.initial.infer,
+            "location": site.case.uncertain_places(),
+        }
+        output = Output(
+            out, RUN_FILES, site.files, team, [f"{name}.csv" for name in wanted if not wanted[name]]
+        )
         results = run_site(site, team, with_fields=out is not None)
 
         def write(folder: Any) -> None:

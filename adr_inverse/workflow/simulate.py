@@ -24,7 +24,13 @@ def simulate(case: Case | str | os.PathLike[str], out: Folder = None, *, comm: A
     """Solve forward from the `truth` values. Noise is added only if the case states its size."""
     with job(comm) as team:
         site = checked_site(case, "simulate", team)
-        output = Output(out, ("readings.csv", "stencil.csv", "fields"), site.files, team)
+        output = Output(
+            out,
+            ("readings.csv", "stencil.csv", "fields"),
+            site.files,
+            team,
+            ["stencil.csv"] * (not site.stencil),
+        )
         simulation = simulate_site(site, team)
 
         def write(folder: Any) -> None:

@@ -55,7 +55,7 @@ def test_bad_cases(changes, message):
 def test_bad_input_gives_one_line_and_status_two(tmp_path, ranks):
     case = new(tmp_path)
     with (tmp_path / "logger.csv").open("a") as file:
-        file.write("2024-05-18 08:00:00,1,2,3\n")
+        file.write("2024-05-17 08:61:00,1,2,3\n")
     done = command("run", case, "--out", tmp_path / "out", ranks=ranks)
     errors = [line for line in done.stderr.splitlines() if line.startswith("error")]
     assert (done.returncode, len(errors)) == (2, 1)
@@ -68,7 +68,7 @@ def test_bad_input_gives_one_line_and_status_two(tmp_path, ranks):
     ("content", "message"),
     [
         (b"[time]\nend = 1,5", r"not valid TOML.*line 2"),
-        ("[time]".encode("utf-16"), "not UTF-8"),
+        (bytes(range(256)), "not text"),
         (b"#" * (2 << 20), "1 MB at most"),
         (b"a = " + b"[" * 5000, "not valid TOML"),
         (b"self = 1", "unknown key 'self'"),

@@ -78,8 +78,8 @@ def write_all(text, names="abc"):
     return lambda folder: [(folder / f"{name}.csv").write_text(text) for name in names]
 
 
-def output(folder):
-    return Output(folder, ["a.csv", "b.csv", "c.csv"], [], Team())
+def output(folder, spared=()):
+    return Output(folder, ["a.csv", "b.csv", "c.csv"], [], Team(), spared)
 
 
 def test_ctrl_c_waits_until_every_file_is_swapped(tmp_path, monkeypatch):
@@ -167,8 +167,8 @@ adr_inverse.cli.main()
 
 def test_only_a_jobs_own_stale_files_are_removed(tmp_path):
     (tmp_path / "c.csv").write_text("mine")
-    output(tmp_path).write(write_all("old", "ab"))
-    output(tmp_path).write(write_all("new", "a"))
+    output(tmp_path, ["c.csv"]).write(write_all("old", "ab"))
+    output(tmp_path, ["b.csv", "c.csv"]).write(write_all("new", "a"))
     assert {str(path): text for path, text in contents(tmp_path).items()} == {
         "a.csv": b"new",
         "c.csv": b"mine",

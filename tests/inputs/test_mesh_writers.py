@@ -52,7 +52,7 @@ def assert_flow(path, dimension, margin=0.0):
     box = np.array([[0, 0, 0], [2, 1, 1]])[:, :dimension] + [[margin], [-margin]]
     mesh = mesh_box(box, np.zeros((0, 2, dimension)), 0.15)
     expected = np.outer(1 + mesh.points[:, 1] + margin, np.eye(dimension)[0])
-    np.testing.assert_allclose(velocity_from_mesh_file(mesh, path, None), expected, atol=1e-6)
+    np.testing.assert_allclose(velocity_from_mesh_file(mesh, path, None)[0], expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.vtu")), ids=lambda path: path.name)
