@@ -156,9 +156,7 @@ def test_logger_exports(file, keys, seconds, values, zone):
     found = read(path, time, ["weir"], **keys)
     assert (found.rows.time.tolist(), found.value.tolist()) == (seconds, values)
     if keys:
-        assert read(path, time, ["weir"], {"concentration": "mS/cm"}, **keys).value[0] == pytest.approx(
-            0.4125
-        )
+        assert read(path, time, ["weir"], {"concentration": "mS/cm"}).value[0] == pytest.approx(0.4125)
         with pytest.raises(InputError, match=f"(?i)Choose among.*{keys['column']}.*readings.column"):
             read(path, time, ["weir"])
 

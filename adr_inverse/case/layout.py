@@ -13,6 +13,7 @@ from .headers import Header, fold, parse_header
 from .quantities import holds_numbers
 from .reader import Reader, listed
 from .tables import Table
+from .units import factor, is_unit
 
 _ANALYTE = (
     r"(?:analyte|param(?:eter)?|parm|characteristic|constituent|compound|species|substance|determinand|variable"
@@ -111,6 +112,11 @@ def layout(reader: Reader, table: Table, names: Array) -> tuple[list[Header], Ar
     long = "value" in table and "sensor" in table and not isinstance(chosen, dict)
     if sites and not long and not isinstance(chosen, str):
         return _wide(reader, table, sites, others, names)
+    if (stated_units := reader.case.units) and len(others) > 1:  # a temperature or a voltage is no reading
+        wanted = stated_units.labels["concentration"]
+        others = [
+            own for own in others if not is_unit(own.unit) or factor(own.unit, wanted, stated_units)
+        ] or others
     if isinstance(chosen, str):
         column = _find(table, chosen, "readings.column")
     elif "value" in table or len(others) == 1:

@@ -44,8 +44,8 @@ class Sheet:
 def read_text(path: Path) -> str:
     from bs4.dammit import UnicodeDammit
 
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-    if "\0" in text:
+    found = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
+    if found.contains_replacement_characters or "\0" in (text := found.unicode_markup or ""):
         raise InputError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     return text
 

@@ -26,6 +26,7 @@ _SPELLINGS = (
     (r"(?i)\bmt\b", "tonne"),
     (r"(?i)\b[ns]m\^?3", "normal_volume"),  # unknown on purpose, since its temperature is
     (r"(?i)^km?ph$|^kmh$", "km/h"),
+    (r"^°\s*([CF])$", r"delta_deg\1"),
     (r"(?i)\bkts\b", "knot"),
     (r"(?i)^(?:us ?ft|ft ?us|us survey f(?:oo|ee)t)$", "survey_foot"),
     (r"(?i)\s+per\s+", "/"),
