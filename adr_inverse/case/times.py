@@ -7,27 +7,20 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ..arrays import Array, groups
+from ..arrays import Array
 from ..errors import InputError
-from . import quantities, units, zones
+from . import quantities, units
 from .dates import TIME_OF_DAY, parse_dates
 from .headers import Header
+from .localising import ABOUT_A_ZONE, SECOND, on_axis, table_zone
 from .reader import Reader
 from .tables import MISSING, Table, Text
 
 _DATED = r"\d[:/]\d|\d[.-]\d+[.-]\d|\d\W*[a-zA-Z]{3}.*\d\d|[a-zA-Z]{3}.*\d,? \d|\dT\d"
 _OF_DAY = rf"(?i){TIME_OF_DAY}(?:\s*[a-z+\-].*)?"
 _MIDNIGHT = r"(?i)[ T](?:0?0:00(?::00)?|12:00(?::00)? AM)$"
-_TITLE_ZONE = (
-    r"(?i)(?:\btime ?zone|\btz|(?:utc|gmt|time) offset)[ :=,;\t]+([^,;\t\n]+)"
-    r"|\btimes? (?:are |is )?(?:given |reported )?(?:in )?((?-i:[A-Z]{2,3}[TC])\b[+\-\d:]*)"
-)
-_ABOUT_A_ZONE = (
-    r"^[A-Z]{2,4}T$|^[+\-−]\d|(?i:utc|gmt|^z$|[a-z]/[a-z]{3}|zulu|universal|standard|daylight|summer"
-    r"|eastern|central|mountain|pacific|^[a-z]{1,2}[sd]t$)"
-)
 _SPREADSHEET_DAY_ZERO = np.datetime64("1899-12-30", "us")
-_SECOND, _DAY = np.timedelta64(1_000_000, "us"), 86400
+_DAY = 86400
 _ORDERS = {"dmy": "day, month, year", "mdy": "month, day, year", "ymd": "year, month, day"}
 
 
@@ -85,9 +78,9 @@ def _column(reader: Reader, table: Table, role: str, date: str, series: Array | 
     for other in table.unused if dated or len(headers) > 1 else ():
         if table.sample(other).str.fullmatch(r"(?i)[ap]\.?m\.?").mean() == 1:
             text = text + " " + table.text(other)
-    named = _table_zone(reader, table, headers)
+    named = table_zone(reader, table, headers)
     if walls is not None:
-        return _on_axis(reader, table, header, walls, named, series)
+        return on_axis(reader, table, header, walls, named, series)
     options, own = _parse(reader, table, headers, text)
     if clock.zone is None:
         remedy = (
@@ -95,7 +88,7 @@ def _column(reader: Reader, table: Table, role: str, date: str, series: Array | 
         )
         table.require(own == "", role, remedy)
     walls = _choose_order(reader, table, headers, options)
-    return _on_axis(reader, table, headers[-1], walls, np.where(own == "", named, own), series)
+    return on_axis(reader, table, headers[-1], walls, np.where(own == "", named, own), series)
 
 
 def _days(table: Table, header: Header) -> Text:
@@ -137,18 +130,18 @@ def _counts(reader: Reader, table: Table, header: Header) -> tuple[Array | None,
                 "them, as in 2024-05-17 08:30, or list that column in readings.ignore."
             )
     # A zone in the header is no unit.
-    bare = replace(header, unit="") if re.search(_ABOUT_A_ZONE, header.unit) else header
+    bare = replace(header, unit="") if re.search(ABOUT_A_ZONE, header.unit) else header
     plain = quantities.numbers(reader, table, [bare], "time")[:, 0]
     timed = quantities.unit_column(table, header, "time") is not None or units.may_be_unit(bare.unit)
     if (timed and clock.covers(plain).any()) or not text.str.fullmatch(r"[\d.,eE+]+").all():
         return plain, None
     values = table.numbers(header)
-    days = (values - (start - _SPREADSHEET_DAY_ZERO) / _SECOND / _DAY) * _DAY
+    days = (values - (start - _SPREADSHEET_DAY_ZERO) / SECOND / _DAY) * _DAY
     # As plain times, a spreadsheet's days would miss the run, or crowd into one of its steps.
     odd = np.ptp(values) < np.diff(clock.nodes)[0] or (values % 1).any() or not clock.covers(plain).any()
     if odd and np.abs(days).max() < 1e4 * _DAY and clock.covers(days / clock.seconds).any():
         reader.note(table, f"'{header.text}' is read as a spreadsheet's count of days.")
-        return None, start + np.round(days * 10).astype(int) * _SECOND // 10
+        return None, start + np.round(days * 10).astype(int) * SECOND // 10
     for scale in (1, 1e-3) if not clock.covers(plain).any() else ():
         unix = values * scale - clock.epoch.replace(tzinfo=clock.epoch.tzinfo or datetime.UTC).timestamp()
         if np.abs(unix - unix.clip(0, clock.nodes[-1] * clock.seconds)).min() < _DAY:
@@ -182,7 +175,7 @@ def _choose_order(reader: Reader, table: Table, headers: list[Header], options: 
     example = f"readings.date_format says, {form}" if form else "2024-05-17 08:30:00"
     table.require(~np.isnat(fewest), headers[-1], f"is not a date-time. Write it as {example}.")
     start = np.datetime64(clock.epoch.replace(tzinfo=None), "us")
-    whole = {name: (walls - start) / _SECOND for name, walls in options.items() if not np.isnat(walls).any()}
+    whole = {name: (walls - start) / SECOND for name, walls in options.items() if not np.isnat(walls).any()}
     margin = _DAY * bool(clock.zone)  # the table's zone may not be the run's
     inside = {
         name: np.abs(own - np.clip(own, 0, clock.nodes[-1] * clock.seconds)) <= margin
@@ -203,102 +196,3 @@ def _choose_order(reader: Reader, table: Table, headers: list[Header], options: 
     if any((own != whole[best]).any() for own in whole.values()):
         reader.note(table, f"its dates are read as {_ORDERS[best]}, which alone fits the run.")
     return options[best]
-
-
-def _table_zone(reader: Reader, table: Table, headers: list[Header]) -> Array:
-    """The zone that a column, a header or a title names for each row."""
-    found = "".join(next(iter(re.findall(_TITLE_ZONE, table.titles)), ()))
-    for header in headers:
-        unit = re.sub(
-            r"(?i)\b(?:[ymdhs]{2,}|tt|ts|iso ?8601|local(?: time)?$)\b[-/.:T]*", "", header.unit
-        ).strip(" ,")
-        found = unit if re.search(_ABOUT_A_ZONE, unit) or zones.parse_zone(unit) else found
-    # Beside a local time, a plain date is local too.
-    beside = table.rivals.get("time", []) if len(headers) > 1 and not headers[0].unit else []
-    local = any("local" in text.lower() for text in (*beside, *(header.text for header in headers)))
-    if local and zones.parse_zone(found) == datetime.UTC:
-        remedy = "Keep a date and a time of one kind, and list the rest in readings.ignore."
-        raise InputError(f"{table.origin}: its times may be local or UTC. {remedy}")
-    named = np.full(
-        len(table), "" if "local" in found.lower() and "stand" not in found.lower() else found, dtype=object
-    )
-    # "Zone" alone may as well be an aquifer's.
-    loose = [own for own in reader.unread(table) if own.words in ("zone", "offset", "utc", "gmt")]
-    loose = [
-        own
-        for own in loose
-        if all(
-            zones.parse_zone(cell) and (own.words in ("utc", "gmt") or not re.fullmatch(r"[\d.]+", cell))
-            for cell in table.sample(own).unique()
-        )
-    ]
-    for header in [table.header("zone")] if "zone" in table else loose[:1]:
-        own = table.text(header).str.replace(r"\.0$", "", regex=True)
-        if header.unit.lower().startswith("min"):
-            own = pd.Series(table.numbers(header)).map(
-                lambda at: f"{'+-'[at < 0]}{abs(at) // 60:02.0f}:{abs(at) % 60:02.0f}"
-            )
-        named = np.where(own.str.lower().isin((*MISSING, "local")), named, own)
-    return named
-
-
-def _on_axis(
-    reader: Reader, table: Table, header: Header, walls: Array, named: Array, series: Array | None
-) -> Array:
-    """Wall-clock times in the zones that are `named`, or else in the run's."""
-    clock = reader.clock
-    assert clock.epoch is not None
-    logs = list(groups(np.zeros(len(walls)) if series is None else series).values())
-    logs = [rows[::-1] if walls[rows[0]] > walls[rows[-1]] else rows for rows in logs]
-    index, names = pd.factorize(named)
-    found = [zones.parse_zone(name, clock.zone) if name else clock.zone for name in names]
-    for at, name in enumerate(names):
-        remedy = "Write it as an offset, such as UTC+02:00."
-        table.require(
-            (index != at) | bool(found[at] or not name),
-            header,
-            f"is in an unknown zone, {name!r:.30}. {remedy}",
-        )
-    if not (any(names) or (reader.case.time and reader.case.time.zone)):
-        for rows in logs:
-            rows = (
-                rows[~table.cells.iloc[rows].duplicated().to_numpy()]
-                if (np.diff(walls[rows]) < 0 * _SECOND).sum() > 1
-                else rows
-            )
-            if (jump := zones.clock_change(walls[rows])) is not None:
-                remedy = 'Set time.zone, as in "Europe/Berlin", or to an offset if the logger\'s never do.'
-                table.require(
-                    np.arange(len(walls)) != rows[jump], header, f"jumps as if the clocks changed. {remedy}"
-                )
-    if clock.zone is None:
-        _require_one_clock(reader, table, found)
-        return (walls - np.datetime64(clock.epoch, "us")) / _SECOND / clock.seconds
-    early, late = walls.copy(), walls.copy()
-    for at, zone in enumerate(found):
-        assert zone is not None
-        early[index == at], late[index == at] = zones.in_utc(walls[index == at], zone)
-    remedy = 'If the logger keeps one offset all year, state that, as in time.zone = "UTC+01:00".'
-    table.require(~np.isnat(early), header, f"is skipped when the clocks go forward. {remedy}")
-    second = np.zeros(len(walls))
-    for rows in logs if (late > early).any() else ():
-        second[rows] = zones.second_pass(walls[rows], (late > early)[rows])
-    table.require(~np.isnan(second), header, f"comes twice when the clocks go back. Add its offset. {remedy}")
-    start = np.datetime64(clock.epoch.astimezone(datetime.UTC).replace(tzinfo=None), "us")
-    return (np.where(second == 1, late, early) - start) / _SECOND / clock.seconds
-
-
-def _require_one_clock(reader: Reader, table: Table, found: list[datetime.tzinfo | None]) -> None:
-    """A run with no zone keeps the time of its tables, which must then all keep the same."""
-    for zone in (str(zone or "no stated zone") for zone in found):
-        first, origin = reader.named.setdefault("zone", (zone, table.origin))
-        if zone != first:
-            other = "others are" if origin == table.origin else f"those of {origin} are"
-            raise InputError(
-                f"{table.origin}: has times in {zone}, but {other} in {first}. Set time.zone to the zone of "
-                "time.start, and of the times that name none."
-            )
-    if found[0]:
-        reader.warn(
-            table, f"its times are in {found[0]}, and so all times are taken to be. If not, set time.zone."
-        )

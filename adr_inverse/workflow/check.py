@@ -73,10 +73,10 @@ def _understood(site: Site) -> list[str]:
     for at, name in enumerate(site.sites.names[: min(site.placed, MOST_LINES)]):
         if measured and (own := rows.get(at)) is not None:
             values, times, below = measured.value[own], measured.rows.time[own], measured.censored[own].sum()
+            count = f"{len(own):,} reading{'s' * (len(own) > 1)}" + f" ({below:,} non-detects)" * bool(below)
+            span = f"{values.min():.4g} to {values.max():.4g} {labels.get('concentration', '')}".strip()
             lines.append(
-                f"sensor {name}: {len(own):,} readings{f' ({below:,} non-detects)' * bool(below)} of "
-                f"{values.min():.4g} to {values.max():.4g}{f' {labels["concentration"]}' if labels else ''}, "
-                f"from {clock.label(times[0])} to {clock.label(times[-1])}"
+                f"sensor {name}: {count} of {span}, from {clock.label(times[0])} to {clock.label(times[-1])}"
             )
         elif measured:
             lines.append(f"sensor {name}: no readings")
