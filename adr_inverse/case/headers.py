@@ -156,8 +156,7 @@ def _split_unit(text: str) -> tuple[str, str]:
 
 
 def owners(headers: list[Header]) -> dict[Header, list[Header]]:
-    """For each column that describes others, those that it names; if none, it is about whichever holds the
-    values.
+    """For each column that describes others, those that it names. If none, it is about the values.
 
     It names the columns that share most of its words. Of several alike that name none, each belongs to the
     column before it.
