@@ -44,8 +44,9 @@ class Sheet:
 def read_text(path: Path) -> str:
     from bs4.dammit import UnicodeDammit
 
-    found = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
-    if found.contains_replacement_characters or "\0" in (text := found.unicode_markup or ""):
+    # Latin-1 has the five bytes that Windows-1252 lacks, so no character is ever lost.
+    found = UnicodeDammit(path.read_bytes() or b"\n", user_encodings=["utf-8", "windows-1252", "latin-1"])
+    if "\0" in (text := found.unicode_markup or ""):
         raise InputError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     return text
 
