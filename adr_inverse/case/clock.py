@@ -9,7 +9,8 @@ import pandas as pd
 
 from ..arrays import Array
 from ..errors import InputError
-from .sections import Time, TimeRange
+from .job_sections import TimeRange
+from .sections import Time
 from .units import Units, factor
 from .zones import parse_zone
 

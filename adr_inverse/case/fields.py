@@ -45,6 +45,7 @@ Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Count = Annotated[int, BeforeValidator(_no_boolean), Field(ge=1)]
 Point = Annotated[tuple[Number, ...], Listed, Field(min_length=1, max_length=3)]
+Box = tuple[Point, Point]
 
 
 class Section(BaseModel):
@@ -191,3 +192,19 @@ def _state_kind(value: Any) -> str:
 State = Annotated[
     Annotated[Bump, Tag("=bump")] | Annotated[History, Tag("=other")], Discriminator(_state_kind)
 ]
+
+
+def require(condition: Any, remedy: str) -> None:
+    if not condition:
+        raise ValueError(remedy)
+
+
+def stated(section: Section, *keys: str) -> list[str]:
+    """Those of `keys` that differ from their defaults."""
+    defaults = {key: type(section).model_fields[key].get_default() for key in keys}
+    values = {key: getattr(section, key) for key in keys}
+    return [
+        key
+        for key in keys
+        if (values[key] is not None if defaults[key] is None else values[key] != defaults[key])
+    ]

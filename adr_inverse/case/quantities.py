@@ -97,8 +97,7 @@ def _measure(
     reader: Reader, table: Table, header: Header, shared: bool, kind: str, lowest_code: float
 ) -> tuple[Array, Array, Array, "Text | None"]:
     """A column's numbers; which are non-detects, and which of those have their limit in the cell; and the
-    units
-    that its rows name."""
+    units that its rows name."""
     text, missing = table.text(header), reader.case.readings.missing
     meaning, flags = meanings(reader, table, header, shared)
     if missing or (meaning == DROP).any():

@@ -10,7 +10,7 @@ from typing import Any, Self
 from pydantic import Field, ValidationError, model_validator
 
 from ..errors import InputError, require_file
-from . import sections
+from . import job_sections, sections
 from .fields import Section, Uncertain
 from .messages import explain
 from .sheets import read_text
@@ -30,14 +30,14 @@ class Case(Section):
     time: sections.Time | None = None
     sources: dict[str, sections.Source] = Field(default={})
     initial: sections.Initial = sections.Initial()
-    sensors: sections.Sensors = sections.Sensors()
-    readings: sections.Readings = sections.Readings()
-    inference: sections.Inference = sections.Inference()
-    predictions: sections.Predictions | None = None
-    design: sections.Design | None = None
-    model_error: sections.ModelError | None = None
-    maps: sections.SavedMaps | None = None
-    solver: sections.Solver = sections.Solver()
+    sensors: job_sections.Sensors = job_sections.Sensors()
+    readings: job_sections.Readings = job_sections.Readings()
+    inference: job_sections.Inference = job_sections.Inference()
+    predictions: job_sections.Predictions | None = None
+    design: job_sections.Design | None = None
+    model_error: job_sections.ModelError | None = None
+    maps: job_sections.SavedMaps | None = None
+    solver: job_sections.Solver = job_sections.Solver()
     file: Path | None = None
 
     def __init__(self, /, **tables: Any) -> None:

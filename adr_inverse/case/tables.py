@@ -26,9 +26,8 @@ class Table:
     """Cells as text, indexed by their row in the file. A column is named by its header or by its role.
 
     `rivals` lists the headers for each role, the best first. `titles` is the text above the header, and
-    `unit` the
-    one that it gives for the values. `owners` has the columns that describe others. Every column that is read
-    is added to `used`.
+    `unit` the one that it gives for the values. `owners` has the columns that describe others. Every
+    column that is read is added to `used`.
     """
 
     origin: str

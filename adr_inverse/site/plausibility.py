@@ -73,9 +73,8 @@ class Journeys:
         return self.retardation * distance**2 / (root + self.dispersion + 1e-300)
 
     def faintness(self, offsets: Array, reach: Array, duration: float) -> tuple[Array, Array, Array]:
-        """The distances, and the least e-folds by which a release of that `reach` fades on its way: against
-        the
-        flow, and for lack of time."""
+        """The distances, and the least e-folds by which a release of that `reach` fades on its way:
+        against the flow, and for lack of time."""
         distances = np.linalg.norm(offsets, axis=1)
         directions, gaps = offsets / (distances[:, None] + 1e-300), np.maximum(distances - reach, 0)
         along, moving = (directions @ self.velocities.T).max(1), duration / self.retardation

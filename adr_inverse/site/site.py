@@ -25,10 +25,10 @@ from .stencil import Stencil
 class Site:
     """`rows` are the readings, followed by `predicted` rows that are only to be predicted.
 
-    `tables` holds what the case's other tables gave, by key: histories at the time nodes, and fields at the
-    mesh's vertices. `doses` are the histories whole. `case` has its positions in the `plane`, if there is
-    one,
-    and `given` is the case as the user wrote it. A site has either a `mesh` or the user's own `maps`.
+    `tables` holds what the case's other tables gave, by key: histories at the time nodes, and fields at
+    the mesh's vertices. `doses` are the histories whole. `case` has its positions in the `plane`, if there
+    is one, and `given` is the case as the user wrote it. A site has either a `mesh` or the user's own
+    `maps`.
     """
 
     case: Case

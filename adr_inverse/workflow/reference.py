@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, leading_directions
-from ..case.sections import ModelError
+from ..case.job_sections import ModelError
 from ..maps import Maps
 from ..parallel import Team
 from ..progress import stage
