@@ -60,6 +60,7 @@ dependencies:
   - fftw=3.3.11=mpi_mpich_h084ba78_0
   - flexcache=0.3=pyh5ded981_2
   - flexparser=0.4=pyh5ded981_2
+  - flopy=3.11.0=pyh5ded981_1
   - fltk=1.3.10=hff38c0f_0
   - fmt=12.1.0=h76c4fd7_1
   - font-ttf-dejavu-sans-mono=2.37=hab24e00_0
@@ -217,6 +218,7 @@ dependencies:
   - mdurl=0.1.2=pyhd8ed1ab_1
   - meshio=5.3.5=pyhd8ed1ab_0
   - metis=5.1.0=h86e3903_1008
+  - modflow6=6.8.1=h97cf6a1_0
   - mpfr=4.2.2=ha2cb11d_1
   - mpi4py=4.1.2=py312h5ecf655_101
   - mpi=1.0.1=mpich

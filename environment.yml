@@ -20,6 +20,7 @@ dependencies:
   - arviz-stats-core>=1,<2
   - beautifulsoup4>=4.13,<5
   - cyclopts>=4,<5
+  - flopy>=3.9,<4
   - h5netcdf>=1.3,<2
   - h5py>=3.11,<4
   - jinja2>=3.1,<4
@@ -40,6 +41,7 @@ dependencies:
   - editables
   - hatchling>=1.27,<2
   - hypothesis>=6.100,<7
+  - modflow6>=6.6,<7
   - mpmath>=1.3,<2
   - mypy>=1.20,<2
   - pandas-stubs

@@ -45,6 +45,7 @@ class Simulation:
     fields: Fields
     warnings: list[str]
     stencil: pd.DataFrame | None = None
+    mass_budget: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,11 @@ class Results:
     """With [units]: the unit of each kind of quantity. Every table of numbers then has a `unit` column."""
     scene: Scene | None = None
     fields: Fields | None = None
+    mass_budget: pd.DataFrame | None = None
+    """Of each source's mean history and each known input, at the end of the run: source, released, stored,
+    decayed, gone_out, residual."""
+    masses: pd.DataFrame | None = None
+    """The inlets' totals as masses: source, mean, sd, lower, upper."""
     predictions: pd.DataFrame | None = None
     """sensor, time, mean, sd, lower, upper."""
     initial: pd.DataFrame | None = None

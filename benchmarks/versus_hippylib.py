@@ -47,7 +47,7 @@ from adr_inverse.parallel import Team
 from adr_inverse.site import prepare
 from adr_inverse.workflow.model import Model
 first = Model(prepare(argv[0], "export", Team()), Team())
-first.problem.velocity
+first.problem.current
 def seconds():
     start = time.perf_counter()
     first.varied(first.case).maps()

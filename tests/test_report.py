@@ -32,7 +32,7 @@ def make_scene(dimension=2, names=tuple("ABCDEFGH"), source="stack", cell_size=0
     start = origin + np.random.default_rng(0).uniform(0.1, 0.8, (len(names), dimension))
     end = start.copy()
     end[-1] += 0.15
-    sensors = Sites(np.array(names), start, end, np.ones(len(names)))
+    sensors = Sites.points(names, start, end)
     return Scene(mesh, velocity, sensors, {source: np.full((1, dimension), origin + 0.5)})
 
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,13 +17,15 @@ from ..pde import footprints
 from ..pde.field_prior import FieldPrior, coefficients_for
 from ..pde.linalg import Settings, total
 from ..pde.space import Grid, Space
-from ..pde.transport import Load, Transport
+from ..pde.system import ACCOUNTS
+from ..pde.transport import Current, Load, Medium, Transport
 from ..site import Site, sizes
+from ..site.wells import samples
+from .current import current_of, evaluate
 from .observer import Drives, Observer, Response
 from .steady import SteadySweeps
 from .timegrid import TimeGrid
 from .varying import VaryingSweeps
-from .velocity import Velocity, evaluate, velocity_of
 
 COURANT = 3.0  # cells that a changing flow may cross on one panel
 MOST_PANELS = 16
@@ -34,10 +35,18 @@ MOST_DOSE_ENTRIES = 2e7  # readings × steps
 
 
 class Discretisation:
-    """`site.case` must hold plain numbers. `solved_flow` gives a Stokes or Navier–Stokes flow when asked."""
+    """`site.case` must hold plain numbers. `solved_flow` gives a flow that takes a solve. `factors` multiply
+    the whole operator, and then its dispersion."""
 
-    def __init__(self, site: Site, space: Space, solved_flow: Callable[[], tuple[Space, Array]]) -> None:
-        self.site, self.case, self.space, self.solved_flow = site, site.case, space, solved_flow
+    def __init__(
+        self,
+        site: Site,
+        space: Space,
+        solved_flow: Callable[[], dict[str, Any]],
+        factors: tuple[float, float] = (1.0, 1.0),
+    ) -> None:
+        self.site, self.case, self.space = site, site.case, space
+        self.solved_flow, self.factors = solved_flow, factors
         self.grid: Grid = space.grid
         self.team, self.mesh = space.team, site.mesh
         assert self.case.time is not None
@@ -49,15 +58,34 @@ class Discretisation:
         return Settings(all(self.team.everyone(direct)), solver.petsc)
 
     @cached_property
-    def velocity(self) -> Velocity:
-        return velocity_of(self.site, self.grid, self.solved_flow)
+    def current(self) -> Current:
+        return current_of(self.site, self.grid, self.solved_flow, self.factors[0])
+
+    @cached_property
+    def medium(self) -> Medium:
+        (speed, dispersion), stated = self.factors, self.case.coefficients()
+
+        def given(key: str) -> Any:
+            return self.site.coefficient(f"transport.{key}")
+
+        upward = self.mesh.dimension == 3 and "transport.vertical_dispersivity" in stated
+        storage = given("storage.ratio"), speed * given("storage.exchange"), speed * given("storage.decay")
+        return Medium(
+            retardation=given("retardation"),
+            decay=speed * given("decay"),
+            diffusivity=speed * dispersion * given("diffusivity"),
+            longitudinal=dispersion * given("longitudinal_dispersivity"),
+            transverse=dispersion * given("transverse_dispersivity"),
+            vertical=dispersion * given("vertical_dispersivity") if upward else None,
+            storage=storage if "transport.storage.ratio" in stated else None,
+        )
 
     def load_of(self, name: str, source: Source) -> Load:
         strength = self.case.strength(source)
         if source.boundary:
             return (
                 Load(values={source.boundary: strength})
-                if source.inlet == "value"
+                if source.inlet == "value" and source.boundary in self.mesh.boundaries
                 else Load(inflows={source.boundary: strength})
             )
         if source.region:
@@ -82,17 +110,16 @@ class Discretisation:
         names = sorted(self.case.sources, key=lambda name: self.case.sources[name].known is not None)
         loads = [self.load_of(name, self.case.sources[name]) for name in names]
         drives: Drives = [self.site.tables.get(f"sources.{name}.known") for name in names]
-        given: list[dict[str, Any]] = [
-            {
-                name: value
-                for name, boundary in self.case.boundaries.items()
-                if (value := getattr(boundary, key)) is not None
-            }
-            for key in ("value", "inflow")
-        ]
-        if any(value for part in given for value in part.values()):
+        boundaries: dict[str, Any] = self.case.boundaries
+        values = {name: own.value for name, own in boundaries.items() if own.value is not None}
+        inflows = {
+            name: self.site.coefficient(f"boundaries.{name}.inflow")
+            for name, own in boundaries.items()
+            if own.inflow is not None
+        }
+        if any(map(np.any, [*values.values(), *inflows.values()])):
             drives.append(np.ones(len(self.site.clock.nodes)))
-        return [*loads, Load(None, *given)], drives
+        return [*loads, Load(None, values, inflows)], drives
 
     def shares_inside(self) -> Array:
         """How much of each unknown source's normal density lies in the domain."""
@@ -107,11 +134,12 @@ class Discretisation:
 
     def well_mixed(self) -> Array:
         """The concentration that each unknown history of one would cause if the domain were well mixed."""
-        given: Any = self.case.transport
-        flushing = self.velocity.top_speed / self.mesh.extent.max()
-        losses = given.retardation / np.ptp(self.site.clock.nodes) + flushing + given.decay
+        flushing = self.current.top_speed / self.mesh.extent.max()
+        losses = (
+            np.mean(self.medium.retardation / np.ptp(self.site.clock.nodes) + self.medium.decay) + flushing
+        )
         sources: list[Any] = [self.case.sources[name] for name in self.site.unknown_sources]
-        spread = 1 / (losses * self.mesh.extent.prod())
+        spread = 1 / (losses * self.mesh.extent.prod() * np.mean(self.current.mean.capacity))
         return np.array(
             [
                 abs(self.case.strength(own)) * (1 if own.boundary else spread * (not own.footprint))
@@ -121,22 +149,14 @@ class Discretisation:
 
     @cached_property
     def transport(self) -> Transport:
-        assert self.case.transport is not None
         settings = self.settings(self.space.total, sizes.LARGEST_DIRECT)
-        return Transport(
-            self.space,
-            self.case.transport,
-            self.inputs[0],
-            self.velocity.space,
-            self.velocity.top_speed,
-            settings,
-        )
+        return Transport(self.space, self.medium, self.current, self.inputs[0], settings)
 
     @cached_property
     def time_grid(self) -> TimeGrid:
         nodes, rows, panels = self.site.clock.nodes, self.site.rows, 1
-        if self.case.flow.changes:
-            crossed = self.velocity.top_speed * (nodes[1] - nodes[0]) / np.median(self.mesh.radii) / 1.5
+        if self.site.changes:
+            crossed = self.current.top_speed * (nodes[1] - nodes[0]) / np.median(self.mesh.radii) / 1.5
             panels = int(
                 np.clip(
                     max(math.ceil(round(crossed / COURANT, 6)), math.ceil(50 / (len(nodes) - 1))),
@@ -148,22 +168,24 @@ class Discretisation:
 
     @cached_property
     def sweeps(self) -> SteadySweeps | VaryingSweeps:
-        solver, nodes = self.case.solver, self.site.clock.nodes
-        if self.case.flow.changes:
+        solver = self.case.solver
+        if self.site.changes:
             return VaryingSweeps(
-                self.transport, self.velocity.during, self.scheme, self.time_grid, solver.tolerance
+                self.transport, self.current.during, self.scheme, self.time_grid, solver.tolerance
             )
-        system = self.transport.system(self.velocity.during(nodes[0], nodes[0]))
+        system = self.transport.system(self.current.mean)
         return SteadySweeps(system, self.scheme, self.time_grid, solver.tolerance, solver.method == "full")
+
+    @property
+    def _zones(self) -> int:
+        return 2 if self.medium.storage else 1
 
     @cached_property
     def observer(self) -> Observer:
-        sites, rows = self.site.sites, self.site.rows
-        return Observer(
-            self.space.matrix_of(probes(self.mesh, sites.start, sites.end)),
-            rows.site,
-            self.time_grid.weights(rows.time, rows.window),
-        )
+        site, rows = self.site, self.site.rows
+        matrix = self.space.matrix_of(samples(self.mesh, site.sites, self.current.mean, site.pumped))
+        matrix.resize(len(site.sites), self._zones * self.space.size)
+        return Observer(matrix, rows.site, self.time_grid.weights(rows.time, rows.window))
 
     def state(self, key: str) -> Array:
         """The case's `initial.known` or `initial.truth` on this rank. The truth defaults to what is known."""
@@ -204,13 +226,26 @@ class Discretisation:
             if len(snapshots)
             else sparse.csr_array((0, len(self.time_grid.times)))
         )
-        return self.sweeps.forward(self.observer, drives, states, weights)
+        # A storage zone starts as the mobile water does. Fields are of the latter.
+        response = self.sweeps.forward(self.observer, drives, np.tile(states, self._zones), weights)
+        return replace(
+            response, fields=[replace(own, basis=own.basis[:, : self.space.size]) for own in response.fields]
+        )
+
+    def budget(self, response: Response) -> Array:
+        """The `ACCOUNTS` of the inputs' columns, in concentration times volume."""
+        loads, drives = self.inputs
+        if response.ledger is None:
+            return np.zeros((0, len(ACCOUNTS)))
+        widths = [len(self.site.clock.nodes) if drive is None else 1 for drive in drives]
+        parts = np.split(response.ledger, np.cumsum(widths)[:-1])
+        return np.vstack([self.transport.budget(*pair) for pair in zip(loads, parts, strict=False)])
 
     def in_finer_steps(self) -> Array | None:
         """The readings of each known input, if some history needs shorter steps than the run's."""
         site, nodes = self.site, self.site.clock.nodes
         doses = {key: dose for key, dose in site.doses.items() if key.endswith(".known")}
-        most = min(MOST_DOSE_STEPS[self.case.flow.changes], MOST_DOSE_ENTRIES / len(site.rows))
+        most = min(MOST_DOSE_STEPS[site.changes], MOST_DOSE_ENTRIES / len(site.rows))
         while 2 * len(nodes) <= most and any(
             dose.missed_by(nodes) > DOSE_TOLERANCE for dose in doses.values()
         ):
@@ -218,9 +253,8 @@ class Discretisation:
         if nodes is site.clock.nodes or self.scheme != "exponential":  # a named scheme keeps its own steps
             return None
         tables = site.tables | {key: dose.at(nodes) for key, dose in doses.items()}
-        fine = Discretisation(
-            replace(site, clock=replace(site.clock, nodes=nodes), tables=tables), self.space, self.solved_flow
-        )
+        finer = replace(site, clock=replace(site.clock, nodes=nodes), tables=tables)
+        fine = Discretisation(finer, self.space, self.solved_flow, self.factors)
         drives: Drives = [0 * nodes if drive is None else drive for drive in fine.inputs[1]]
         readings = fine.forward(drives, np.zeros((0, self.space.size)), np.zeros(0)).readings
         return readings[:, len(site.unknown_sources) :]
@@ -232,12 +266,19 @@ class Discretisation:
     @cached_property
     def backward(self) -> tuple[Array, list[Factored]]:
         assert isinstance(self.sweeps, VaryingSweeps)
-        return self.sweeps.backward(self.observer, self.inputs[1])
+        readings, blocks = self.sweeps.backward(self.observer, self.inputs[1])
+        return readings, self._on_one_state(blocks)
 
     def initial_map(self) -> list[Factored]:
         if isinstance(self.sweeps, VaryingSweeps):
             return list(self.backward[1])
-        return self.sweeps.initial_map(self.observer)
+        return self._on_one_state(self.sweeps.initial_map(self.observer))
+
+    def _on_one_state(self, blocks: list[Factored]) -> list[Factored]:
+        """A map from the states of both zones as one from the state that they share."""
+        if self._zones == 1:
+            return blocks
+        return [replace(block, basis=np.add(*np.hsplit(block.basis, 2))) for block in blocks]
 
     def release_factors(self) -> None:
         if "sweeps" in vars(self):
@@ -251,12 +292,10 @@ class Discretisation:
 
     def mean_velocity(self) -> Array:
         """The run's mean flow at the vertices, on the first rank."""
-        start, end = self.site.clock.nodes[[0, -1]]
-        nodes = np.linspace(start, end, 9 if self.case.flow.changes else 2)
-        values, space = (
-            np.mean([self.velocity.during(*pair) for pair in pairwise(nodes)], axis=0),
-            self.velocity.space,
-        )
+        mean, space = self.current.mean, self.current.space
+        if mean.flux is not None:
+            return self.mesh.at_vertices(mean.velocity[:, None].repeat(self.mesh.dimension + 1, axis=1))
+        values = mean.velocity
         return (
             np.tile(values, (len(self.mesh.points), 1))
             if space is None
@@ -264,7 +303,7 @@ class Discretisation:
         )
 
     def velocity_at_sites(self) -> Array:
-        values, space, sites = self.velocity.during(0, 0), self.velocity.space, self.site.sites
+        values, space, sites = self.current.mean.velocity, self.current.space, self.site.sites
         if space is None:
             return np.tile(values, (len(sites), 1))
         return total(

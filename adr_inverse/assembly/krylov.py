@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..pde.linalg import multiply, total
-from ..pde.transport import System
+from ..pde.system import System
 
 FIRST_CHECK = 10
 BREAKDOWN = 1e-13

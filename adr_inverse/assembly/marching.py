@@ -9,7 +9,7 @@ from ..errors import SolverError
 from ..pde.linalg import total
 from ..pde.spacetime import SpaceTime
 from ..pde.stepping import NAMED, SEVENTH_ORDER
-from ..pde.transport import System
+from ..pde.system import System
 from ..progress import tracked
 from .timegrid import TimeGrid
 
@@ -26,37 +26,42 @@ def march(
     loads: Array,
     histories: Array,
     tolerance: float,
-) -> Iterator[Array]:
-    """The block of `states` at each time of the grid, each driven by its row of `loads` and `histories`."""
+) -> Iterator[tuple[Array, Array]]:
+    """The block of `states` at each time of the grid, each driven by its row of `loads` and `histories`; and
+    their integrals since the time before."""
     if scheme == "galerkin":
         whole = SpaceTime(system, grid.nodes)
-        yield from np.stack(
-            [whole.solve(*each) for each in zip(states, loads, histories, strict=True)], axis=1
-        )
+        solved = np.stack([whole.solve(*each) for each in zip(states, loads, histories, strict=True)], axis=1)
+        for at, block in enumerate(solved):
+            yield block, bool(at) * grid.interval * (block + solved[at - 1]) / 2
         return
     values, halvings, largest = grid.refine(histories), 0, np.zeros(len(states))
     last_kink = (np.flatnonzero(histories.any(0)).max(initial=-1) + 1) * grid.per_step
 
-    def cross(at: int, halvings: int) -> Array:
+    def cross(at: int, halvings: int) -> tuple[Array, Array]:
         formula, parts, block = NAMED.get(scheme, SEVENTH_ORDER), 2**halvings, states
-        ends = np.linspace(values[:, at], values[:, at + 1], parts + 1, axis=1)
+        ends, integral = (
+            np.linspace(values[:, at], values[:, at + 1], parts + 1, axis=1),
+            np.zeros_like(states),
+        )
         for part in range(parts):
-            block = formula.advance(
+            block, more = formula.advance(
                 system, grid.interval / parts, block, loads if ends.any() else None, ends[:, part : part + 2]
             )
-        return block
+            integral += more
+        return block, integral
 
     def norms(block: Array) -> Array:
         return np.sqrt(total(system.team, np.sum(block**2, axis=1)))
 
-    yield states
+    yield states, np.zeros_like(states)
     for at in tracked(range(len(grid.times) - 1), "time steps"):
         # Substeps match the exponential. Their number is tested where the state is rough, then now and then.
         if scheme in NAMED or (at > last_kink + 4 and at % CHECK_EVERY):
-            states = cross(at, halvings)
+            states, integral = cross(at, halvings)
         else:
             halvings = max(halvings - 1, 0)
-            coarse, fine = cross(at, halvings), cross(at, halvings + 1)
+            coarse, (fine, integral) = cross(at, halvings)[0], cross(at, halvings + 1)
             largest = np.maximum(0.01 * largest, norms(fine))
             noise = ROUND_OFF * np.maximum(norms(states), largest) + 1e-90
             while (norms(fine - coarse) > tolerance * 0.1 * largest + noise * 2**halvings).any():
@@ -64,9 +69,9 @@ def march(
                     raise SolverError(
                         "Time stepping did not reach solver.tolerance. Raise it, or raise time.steps."
                     )
-                coarse, fine = fine, cross(at, halvings + 1)
+                coarse, (fine, integral) = fine, cross(at, halvings + 1)
             states = fine
             for shift in sorted(system.solvers)[:-1]:  # factors of much shorter substeps are not needed again
                 if shift < SEVENTH_ORDER.gamma * grid.interval / 2 ** (halvings + 1.5):
                     del system.solvers[shift]
-        yield states
+        yield states, integral

@@ -33,11 +33,13 @@ class Observer:
 class Response:
     """Readings, (readings, columns), and fields. The columns are each load's histories, then each state.
 
-    The field of a column at a snapshot is row `snapshot * columns + column` of `fields`.
+    The field of a column at a snapshot is row `snapshot * columns + column` of `fields`. With fields
+    comes the `ledger` of the loads' columns at the end of the run, (their columns, accounts).
     """
 
     readings: Array
     fields: list[Factored]
+    ledger: Array | None = None
 
 
 type Drives = list[Array | None]

@@ -33,7 +33,7 @@ class Receptors:
 
     def source_map(self, name: str, source: Source) -> Array:
         """(readings, history nodes)"""
-        load = self.problem.transport.vector(self.problem.load_of(name, source), self.system.free)
+        load = self.problem.transport.supply(self.problem.load_of(name, source)) * self.system.free
         support = np.flatnonzero(load)
         result = np.zeros((len(self.problem.site.rows), len(self.problem.site.clock.nodes)))
         for at, (rows, kernel) in enumerate(zip(self.rows.values(), self.kernels, strict=True)):

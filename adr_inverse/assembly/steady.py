@@ -1,15 +1,16 @@
 """Sweeps in a steady flow, where a response is computed once and shifted in time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sparse
 
 from ..arrays import Array, Factored, truncated_svd
-from ..pde.stepping import NAMED
-from ..pde.transport import System
+from ..pde.linalg import total
+from ..pde.stepping import NAMED, SEVENTH_ORDER
+from ..pde.system import Ledger, System
 from ..progress import log, tracked
 from . import krylov
 from .bundle import Bundle
@@ -29,11 +30,19 @@ class Kernel:
     """The states that each history node causes, as coefficients of `basis`: (grid times, histories, rank).
 
     For a causal scheme two histories stand for all: the first node's half hat, and the hat after it.
+    `accounts` are the ledger's, (grid times, histories, accounts).
     """
 
     grid: TimeGrid
     basis: Array
     coefficients: Array
+    accounts: Array | None = None
+
+    def ledger(self) -> Array:
+        """At the end of the run: (history nodes, accounts)."""
+        assert self.accounts is not None
+        end = self.grid.weights(self.grid.nodes[-1:], np.zeros(1))
+        return replace(self, coefficients=self.accounts).matrix(end, np.eye(self.accounts.shape[2]))[0]
 
     def matrix(self, weights: Any, projection: Array) -> Array:
         """(rows of `weights`, history nodes, columns of `projection`), for a (rank, columns) projection."""
@@ -68,7 +77,8 @@ class SteadySweeps:
         nodes, system = len(self.grid.nodes), self.system
         widths = [nodes if history is None else 1 for history in drives]
         readings = np.zeros((len(observer.site), sum(widths) + len(states)))
-        fields, column = [], 0
+        fields, ledgers, column = [], [], 0
+        ledger = system.ledger() if snapshots.shape[0] and drives else None
 
         def keep(coefficients: Array, basis: Array) -> None:
             rows = (
@@ -78,9 +88,8 @@ class SteadySweeps:
             )
             fields.append(Factored(rows.ravel(), coefficients.reshape(-1, len(basis)), basis))
 
-        for kernel, history, width in zip(
-            self.kernels(system, system.loads[: len(drives)], observer.probes), drives, widths, strict=True
-        ):
+        kernels = self.kernels(system, system.loads[: len(drives)], observer.probes, ledger)
+        for kernel, history, width in zip(kernels, drives, widths, strict=True):
             values = krylov.probe(system, observer.probes, kernel.basis)
             for site, rows in observer.rows_by_site.items():
                 matrix = kernel.matrix(observer.weights[rows], values[:, [site]])[..., 0]
@@ -90,6 +99,7 @@ class SteadySweeps:
             if snapshots.shape[0]:
                 matrix = kernel.matrix(snapshots, np.eye(len(kernel.basis)))
                 keep(matrix if history is None else (history @ matrix)[:, None], kernel.basis)
+                ledgers.append(kernel.ledger() if history is None else history[None] @ kernel.ledger())
             column += width
         used = np.unique(np.r_[observer.weights.indices, snapshots.indices])
         selection = sparse.eye_array(len(self.grid.times), format="csr")[used]
@@ -100,7 +110,7 @@ class SteadySweeps:
             if snapshots.shape[0]:
                 keep((snapshots[:, used] @ coefficients)[:, None], basis)
             column += 1
-        return Response(readings, fields)
+        return Response(readings, fields, np.vstack(ledgers) if ledgers else None)
 
     def initial_map(self, observer: Observer) -> list[Factored]:
         """The map from the initial state to the readings, by one adjoint sweep per site."""
@@ -115,7 +125,9 @@ class SteadySweeps:
                 blocks.append(Factored(index, coefficients, basis))
         return blocks
 
-    def kernels(self, system: System, loads: Array, probes: Any = None) -> Iterator[Kernel]:
+    def kernels(
+        self, system: System, loads: Array, probes: Any = None, ledger: Ledger | None = None
+    ) -> Iterator[Kernel]:
         nodes = len(self.grid.nodes)
         pair = np.eye(2, nodes)
         histories = np.eye(nodes) if self.scheme == "galerkin" else pair
@@ -127,11 +139,11 @@ class SteadySweeps:
             batch = loads[first : first + self.batch]
             lifts = system.lifts(batch)
             starts = system.impulse(batch - system.times_stiffness(lifts))
-            for load, lift, model in zip(
-                batch, lifts, self._reduce(system, starts, [trial] * len(batch), probes), strict=True
-            ):
+            models = self._reduce(system, starts, [trial] * len(batch), probes)
+            for index, (load, lift, model) in enumerate(zip(batch, lifts, models, strict=True), first):
+                own = ledger and replace(ledger, supplied=ledger.supplied[index])
                 if model is None:
-                    yield self._marched_kernel(system, load, lift, histories)
+                    yield self._marched_kernel(system, load, lift, histories, own)
                     continue
                 basis, coefficients = model.basis, trial(model.rates, model.start, histories)
                 if any(system.team.everyone(lift.any())):
@@ -139,20 +151,40 @@ class SteadySweeps:
                         np.vstack([basis, lift]),
                         np.dstack([coefficients, self.grid.refine(histories).T]),
                     )
-                yield Kernel(self.grid, basis, coefficients)
+                kernel = Kernel(self.grid, basis, coefficients)
+                yield replace(kernel, accounts=self._accounts(own, model, kernel, histories) if own else None)
 
-    def _marched_kernel(self, system: System, load: Array, lift: Array, histories: Array) -> Kernel:
+    def _accounts(self, ledger: Ledger, model: krylov.Reduced, kernel: Kernel, histories: Array) -> Array:
+        """The ledger's integrals join the reduced model as more unknowns, so the scheme itself takes them."""
+        size, team = len(model.basis), self.system.team
+        held, rates = (total(team, kernel.basis @ own.T) for own in (ledger.held, ledger.rates))
+        units = np.abs(rates).max(0) * np.ptp(self.grid.nodes)
+        units[units == 0] = 1
+        extended = np.pad(np.vstack([model.rates, -(rates[:size] / units).T]), ((0, 0), (0, len(units))))
+        load = np.r_[model.start, (ledger.supplied + rates[size:].sum(0)) / units]
+        integrals = evolve(self.scheme, self.grid, extended, 0 * load, load, histories)[..., size:]
+        return kernel.coefficients @ held + units * integrals
+
+    def _marched_kernel(
+        self, system: System, load: Array, lift: Array, histories: Array, ledger: Ledger | None
+    ) -> Kernel:
         count, times = len(histories), len(self.grid.times)
-        bundle = self._bundle(times * count, len(load))
+        bundle, entries = self._bundle(times * count, len(load)), []
         starts, loads = np.outer(histories[:, 0], lift), np.tile(load, (count, 1))
-        for at, states in enumerate(
+        before, values = np.zeros_like(starts), self.grid.refine(histories)
+        weights = self.grid.interval * NAMED.get(self.scheme, SEVENTH_ORDER).mean_weights
+        for at, (states, integrals) in enumerate(
             march(system, self.scheme, self.grid, starts, loads, histories, self.tolerance)
         ):
             bundle.add(np.eye(times * count, count, -at * count), states)
+            if ledger:
+                given = bool(at) * values[:, [at - 1, at]] @ weights
+                entries.append(ledger.entries(states - before, integrals) + np.outer(given, ledger.supplied))
+                before = states
         coefficients, basis = bundle.parts()
         coefficients = coefficients.reshape(times, count, -1)
         coefficients[0, 1:] = 0  # exactly, so that compression cannot blur causality
-        return Kernel(self.grid, basis, coefficients)
+        return Kernel(self.grid, basis, coefficients, np.cumsum(entries, axis=0) if ledger else None)
 
     def _decays(
         self, system: System, starts: Array, weights: list[Any], compress: bool = False
@@ -188,7 +220,7 @@ class SteadySweeps:
         last = max(weight.indices.max() for weight in weights)
         silence = np.zeros((len(starts), len(self.grid.nodes)))
         steps = march(system, self.scheme, self.grid, starts, np.zeros_like(starts), silence, self.tolerance)
-        for at, states in zip(range(last + 1), steps, strict=False):
+        for at, (states, _) in zip(range(last + 1), steps, strict=False):
             for bundle, weight, state in zip(bundles, by_time, states, strict=True):
                 entries = slice(weight.indptr[at], weight.indptr[at + 1])
                 if entries.stop > entries.start:

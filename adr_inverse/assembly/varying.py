@@ -10,8 +10,10 @@ from petsc4py import PETSc
 from ..arrays import Array, Factored
 from ..pde.linalg import total
 from ..pde.stepping import FOURTH_ORDER, NAMED
-from ..pde.transport import System, Transport
+from ..pde.system import System
+from ..pde.transport import Transport
 from ..progress import tracked
+from ..site.water import Water
 from .bundle import Bundle
 from .krylov import probe
 from .observer import Drives, Observer, Response
@@ -19,26 +21,27 @@ from .timegrid import TimeGrid
 
 
 class VaryingSweeps:
-    """On each panel of the grid the flow is held at its mean, `velocity(start, stop)`."""
+    """On each panel of the grid the flow is held at its mean, `water(start, stop)`."""
 
     def __init__(
         self,
         transport: Transport,
-        velocity: Callable[[float, float], Array],
+        water: Callable[[float, float], Water],
         scheme: str,
         grid: TimeGrid,
         tolerance: float,
     ) -> None:
-        self.transport, self.velocity, self.grid, self.tolerance = transport, velocity, grid, tolerance
+        self.transport, self.water, self.grid, self.tolerance = transport, water, grid, tolerance
         self.formula, self.team = NAMED.get(scheme, FOURTH_ORDER), transport.space.team
-        self._panel, self._flow = -1, np.zeros(0)
+        self._panel = -1
+        self._flow: Water | None = None
         self.system = self._system(0)
 
     def _system(self, interval: int) -> System:
         panel = interval // self.grid.degree
         if panel != self._panel:
-            flow = self.velocity(*self.grid.times[[panel * self.grid.degree, (panel + 1) * self.grid.degree]])
-            if self._panel < 0 or not all(self.team.everyone(np.array_equal(flow, self._flow))):
+            flow = self.water(*self.grid.times[[panel * self.grid.degree, (panel + 1) * self.grid.degree]])
+            if self._flow is None or not all(self.team.everyone(flow.same_as(self._flow))):
                 self._current = self.transport.system(flow)
                 PETSc.garbage_cleanup(self.team.comm)
             self._panel, self._flow = panel, flow
@@ -51,7 +54,7 @@ class VaryingSweeps:
         return sparse.block_diag([*parts, np.zeros((extra, 0))], format="csc")
 
     def _bundle(self, count: int) -> Bundle:
-        return Bundle(self.team, count, self.transport.space.size, 0.01 * self.tolerance, growth=1.15)
+        return Bundle(self.team, count, self.system.size, 0.01 * self.tolerance, growth=1.15)
 
     def forward(self, observer: Observer, drives: Drives, states: Array, snapshots: Any) -> Response:
         histories, times, loads = (
@@ -61,9 +64,12 @@ class VaryingSweeps:
         )
         columns = histories.shape[0]
         bundle, readings, fields = self._bundle(columns), np.zeros((len(observer.site), columns)), []
-        bundle.add(histories[:, loads * times].toarray(), self.system.lifts(self.system.loads[loads]))
+        lifted, lifts = histories[:, loads * times].toarray(), self.system.lifts(self.system.loads[loads])
+        bundle.add(lifted, lifts)
         bundle.add(np.eye(columns, len(states), len(states) - columns), self.system.project(states))
         weights, snapshots = observer.weights.tocsc(), snapshots.tocsc()
+        booked = bool(snapshots.shape[0] and drives)
+        accounts = lifted @ self._system(0).ledger().entries(lifts, 0 * lifts) if booked else np.zeros(0)
         for at in tracked(range(times), "time steps"):
             coefficients, basis = bundle.parts()
             now = weights[:, [at]]
@@ -72,15 +78,24 @@ class VaryingSweeps:
                 readings[now.indices] += now.data[:, None] * values[:, observer.site[now.indices]].T
             for snapshot, weight in zip(snapshots[:, [at]].indices, snapshots[:, [at]].data, strict=True):
                 fields.append(Factored(snapshot * columns + np.arange(columns), weight * coefficients, basis))
-            if at + 1 < times:
-                system, fresh = self._system(at), np.repeat(loads, 2)
-                bundle.move_to(self.formula.advance(system, self.grid.interval, basis))
-                ends = np.tile(np.eye(2), (len(loads), 1))
-                driven = self.formula.advance(
-                    system, self.grid.interval, 0 * system.loads[fresh], system.loads[fresh], ends
-                )
-                bundle.add(histories[:, fresh * times + at + np.tile([0, 1], len(loads))].toarray(), driven)
-        return Response(readings, fields)
+            if at + 1 == times:
+                break
+            # Each load adds two fields, one for its history's value at each end of the step.
+            system, fresh, length = self._system(at), np.repeat(loads, 2), self.grid.interval
+            ends = np.tile(np.eye(2), (len(loads), 1))
+            values = histories[:, fresh * times + at + np.tile([0, 1], len(loads))].toarray()
+            moved, integrals = self.formula.advance(system, length, basis)
+            driven, more = self.formula.advance(
+                system, length, 0 * system.loads[fresh], system.loads[fresh], ends
+            )
+            if booked:
+                ledger = system.ledger()
+                given = length * (ends @ self.formula.mean_weights)[:, None] * ledger.supplied[fresh]
+                accounts += coefficients @ ledger.entries(moved - basis, integrals)
+                accounts += values @ (ledger.entries(driven, more) + given)
+            bundle.move_to(moved)
+            bundle.add(values, driven)
+        return Response(readings, fields, accounts[: columns - len(states)] if booked else None)
 
     def backward(self, observer: Observer, drives: Drives) -> tuple[Array, list[Factored]]:
         """The readings of each load's columns, and the map from the initial state, by one adjoint sweep."""

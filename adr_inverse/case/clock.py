@@ -64,7 +64,7 @@ class Clock:
         """The share of each node's time that lies in one of the `periods`."""
         edges = np.r_[self.nodes[0], (self.nodes[1:] + self.nodes[:-1]) / 2, self.nodes[-1]]
         covered, reached = np.zeros(len(self.nodes)), -np.inf
-        for start, stop in sorted([self._number(moment, key) for moment in period] for period in periods):
+        for start, stop in sorted([self.number(moment, key) for moment in period] for period in periods):
             if stop <= start:
                 raise InputError(
                     f"{key}: {self.label(start)} to {self.label(stop)} is no period. Let it end after it "
@@ -86,7 +86,7 @@ class Clock:
     def listed(self, times: TimeRange | tuple[Any, ...], key: str) -> Array:
         """The times that a case's key lists or spans, checked against the run."""
         if isinstance(times, TimeRange):
-            start, stop = self._number(times.start, key), self._number(times.stop, key)
+            start, stop = self.number(times.start, key), self.number(times.stop, key)
             count = (stop - start + self.slack) / times.step
             if not 0 <= count < MOST_READINGS:
                 raise InputError(
@@ -94,13 +94,13 @@ class Clock:
                 )
             values = start + times.step * np.arange(int(count) + 1)
         else:
-            values = np.array([self._number(moment, key) for moment in times])
+            values = np.array([self.number(moment, key) for moment in times])
         if not self.covers(values).all():
             outside = values[~self.covers(values)][0]
             raise InputError(f"{key}: {outside:.10g} is outside the run ({self.span}). Change it, or [time].")
         return np.unique(np.clip(values, self.nodes[0], self.nodes[-1]))
 
-    def _number(self, moment: Any, key: str) -> float:
+    def number(self, moment: Any, key: str) -> float:
         if not isinstance(moment, datetime.datetime):
             return float(moment)
         if self.epoch is None or (moment.tzinfo and not self.zone):

@@ -14,7 +14,12 @@ from .sheets import Sheet
 from .tables import MISSING, Table, Text
 
 MOST_LABEL_ROWS = 3
-_STAND_INS = {"time": ("date", "start", "end"), "x": ("longitude",), "vx": ("speed",)}
+_STAND_INS = {
+    "time": ("date", "start", "end"),
+    "x": ("longitude",),
+    "vx": ("speed",),
+    "x or time": ("x", "time", "date", "start", "end"),
+}
 _RDB_FORMAT = r"\d+[sdn]"  # the USGS's row of widths and types
 
 

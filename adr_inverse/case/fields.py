@@ -194,6 +194,39 @@ State = Annotated[
 ]
 
 
+class Mapped(Section):
+    """A coefficient that varies: `scale` times a table, a mesh file's `field`, a function or an array."""
+
+    path: History
+    field: str | None = None
+    sheet: str | None = None
+    scale: PhysicalPositive = 1.0
+
+
+def _coefficient_kind(value: Any) -> str:
+    if not isinstance(value, dict):
+        plain = isinstance(unquoted(value), int | float | Uncertain | None)
+        return "=plain" if plain else "=mapped"
+    keys = {str(key).strip().lower() for key in value}
+    if keys & {"mean", "sd", "median", "factor"}:
+        return "=plain"
+    return "=mapped" if "path" in keys or any(map(np.ndim, value.values())) else "=regions"
+
+
+def _with_path(value: Any) -> Any:
+    keyed = isinstance(value, dict) and "path" in {str(key).strip().lower() for key in value}
+    return value if keyed or isinstance(value, Mapped) else {"path": value}
+
+
+type Coefficient[Kind] = Annotated[
+    Annotated[Kind, Tag("=plain")]
+    | Annotated[dict[str, Kind], Field(min_length=1), Tag("=regions")]
+    | Annotated[Mapped, BeforeValidator(_with_path), Tag("=mapped")],
+    Discriminator(_coefficient_kind),
+]
+"""A number or its prior, one of those for each region, or a `Mapped`."""
+
+
 def require(condition: Any, remedy: str) -> None:
     if not condition:
         raise ValueError(remedy)

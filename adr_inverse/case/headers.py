@@ -57,6 +57,8 @@ ROLES = {
     "vz": ("w|uz",),
     "speed": (rf"{_PLAIN_MEAN}(?:current |flow )?(?:(?:wind)?speed|w?spd|ws)(?: .*)?",),
     "direction": (rf"{_PLAIN_MEAN}(?:current |flow )?(?:(?:wind|w)?dir|direction|wd)(?: .*)?",),
+    "top": (r"screen top(?: elevation)?|top of screen",),
+    "bottom": (r"screen (?:bottom|base)(?: elevation)?|(?:bottom|base) of screen",),
     **dict.fromkeys(("z", "x2", "y2", "z2", "cost"), ()),
 }
 _DESCRIPTIONS = {

@@ -1,7 +1,7 @@
 """Sensors and other places, and the tables that give them."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,18 +20,21 @@ AXES = "xyz"
 
 @dataclass(frozen=True)
 class Sites:
-    """Named points, or lines from `start` to `end`, in the user's coordinates: (sites, dimension)."""
+    """Named points, or lines from `start` to `end`, in the user's coordinates: (sites, dimension).
+
+    A line that is `screened` is a well's screen."""
 
     names: Array
     start: Array
     end: Array
     cost: Array
+    screened: Array
 
     def __len__(self) -> int:
         return len(self.names)
 
     def take(self, index: Array) -> "Sites":
-        return Sites(self.names[index], self.start[index], self.end[index], self.cost[index])
+        return Sites(*(values[index] for values in vars(self).values()))
 
     def join(self, other: "Sites") -> "Sites":
         return Sites(
@@ -39,8 +42,12 @@ class Sites:
         )
 
     @classmethod
-    def points(cls, names: Any, points: Array) -> "Sites":
-        return cls(np.asarray(names, dtype=str), points, points, np.ones(len(points)))
+    def points(cls, names: Any, points: Array, ends: Array | None = None) -> "Sites":
+        """Or lines, where `ends` are not NaN."""
+        ends = points if ends is None else np.where(np.isnan(ends), points, ends)
+        return cls(
+            np.asarray(names, dtype=str), points, ends, np.ones(len(points)), np.zeros(len(points), bool)
+        )
 
 
 @dataclass(frozen=True)
@@ -143,10 +150,19 @@ def read_sites(
             **dict(zip(AXES, points.T, strict=False)),
         }
     table = reader.table(given, key, ["sensor", "x"], sheet)
-    names, start = table.names("sensor"), coordinates(reader, table, dimension)
+    if dimension == 2 and reader.case.flow.kind == "modflow":  # its one layer is mixed over its depth
+        table = replace(table, rivals={role: own for role, own in table.rivals.items() if role[0] != "z"})
+    names = table.names("sensor")
     first = np.unique([fold(name) for name in names], return_index=True)[1]
     table.require(np.isin(np.arange(len(names)), first), "sensor", "appears twice. Give each its own name.")
-    end = coordinates(reader, table, dimension, "2") if "x2" in table or "longitude2" in table else start
+    screened = np.zeros(len(names), dtype=bool)
+    lines = "x2" in table or "longitude2" in table
+    if dimension == 3 and (("z2" in table and not lines) or ("top" in table and "bottom" in table)):
+        start, end, screened = _vertical_lines(reader, table)
+    else:
+        start = end = coordinates(reader, table, dimension)
+    if lines:
+        end = np.where(screened[:, None], end, coordinates(reader, table, dimension, "2"))
     table.require(
         np.isnan(end).all(1) | ~np.isnan(end).any(1),
         "sensor",
@@ -154,4 +170,24 @@ def read_sites(
     )
     cost = table.numbers("cost") if "cost" in table else np.ones(len(names))
     table.require(cost > 0, "sensor", "needs a positive cost.")
-    return Sites(names, start, np.where(np.isnan(end), start, end), cost), table
+    return replace(Sites.points(names, start, end), cost=cost, screened=screened), table
+
+
+def _vertical_lines(reader: Reader, table: Table) -> tuple[Array, Array, Array]:
+    """Each row's ends, from `top` and `bottom` or else from z and z2, and whether it has the former."""
+    level, other, top, bottom = (
+        quantities.numbers(reader, table, [role], "length", True)[:, 0]
+        if role in table
+        else np.full(len(table), np.nan)
+        for role in ("z", "z2", "top", "bottom")
+    )
+    screened = ~np.isnan(top + bottom)
+    table.require(screened | ~np.isnan(level), "sensor", "needs z, or its screen's top and bottom. Add them.")
+    table.require(
+        ~(top < bottom), "sensor", "has its screen's top below its bottom. Give elevations, and not depths."
+    )
+    flat = replace(table, rivals={role: own for role, own in table.rivals.items() if role != "z"})
+    plan = coordinates(reader, flat, 2)
+    start = np.where(screened, top, level)
+    end = np.where(screened, bottom, np.where(np.isnan(other), level, other))
+    return np.column_stack([plan, start]), np.column_stack([plan, end]), screened

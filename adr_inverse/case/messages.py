@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from ..errors import suggest
+from .fields import Mapped
 
 
 def explain(error: ValidationError, root: type[BaseModel]) -> str:
@@ -15,7 +16,10 @@ def explain(error: ValidationError, root: type[BaseModel]) -> str:
     path = [part for part in problem["loc"] if not str(part).startswith("=")]
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
     if problem["type"] == "extra_forbidden":
-        return f"unknown key '{key}'. {suggest(str(path[-1]), _keys_at(root, path[:-1]))}"
+        known = (
+            list(Mapped.model_fields) if problem["loc"][-2:-1] == ("=mapped",) else _keys_at(root, path[:-1])
+        )
+        return f"unknown key '{key}'. {suggest(str(path[-1]), known)}"
     if problem["type"] == "missing":
         return f"{key} is missing. Add it."
     if problem["type"] in ("model_type", "dict_type"):

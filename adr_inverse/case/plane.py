@@ -113,6 +113,8 @@ class Plane:
         places |= {
             f"initial.{key}.centre": state.centre for key, state in case.initial if isinstance(state, Bump)
         }
+        places |= {f"domain.regions.{name}": box for name, box in case.domain.regions.items()}
+        places |= {f"flow.wells.{name}.position": well.position for name, well in case.flow.wells.items()}
         places |= {"design.forbidden": case.design and case.design.forbidden}
         return case.replace(
             {key: moved(value) for key, value in places.items() if value} | {"domain.crs": None}

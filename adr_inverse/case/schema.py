@@ -11,7 +11,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from ..errors import InputError, require_file
 from . import job_sections, sections
-from .fields import Section, Uncertain
+from .fields import Section, Uncertain, require, stated
 from .messages import explain
 from .sheets import read_text
 from .units import Units
@@ -48,8 +48,13 @@ class Case(Section):
 
     @model_validator(mode="after")
     def _tables_fit(self) -> Self:
-        if self.flow.changes and self.time and self.time.scheme == "galerkin":
-            raise ValueError('time.scheme = "galerkin" needs a steady flow; remove it to use the default')
+        if self.domain and self.flow.kind == "modflow":
+            given = stated(self.domain, "box", "mesh", "dimension")
+            require(not given, f"domain: a MODFLOW model's grid is the domain; remove {', '.join(given)}")
+        elif self.domain:
+            require(stated(self.domain, "box", "mesh"), "domain: give `box` and `cell_size`, or `mesh`")
+            given = stated(self.domain, "refine", "sublayers")
+            require(not given, f"domain: only a MODFLOW model's grid takes {', '.join(given)}; remove it")
         rates = any(source.placed and not source.boundary for source in self.sources.values())
         if self.units and rates and self.units.load_factor is None:
             raise ValueError(
@@ -125,11 +130,19 @@ class Case(Section):
         stated = {key: prior.truth for key, prior in self.uncertain().items() if prior.truth is not None}
         return self.replace(stated).nominal()
 
+    def coefficients(self) -> dict[str, Any]:
+        """All that may vary over the site, by dotted key."""
+        transport = self.transport
+        tables = {"transport": transport, "transport.storage": transport and transport.storage}
+        found = {f"{name}.{key}": value for name, table in tables.items() for key, value in table or ()}
+        found |= {f"boundaries.{name}.inflow": own.inflow for name, own in self.boundaries.items()}
+        for key in ("discharge", "area", "conductivity", "vertical_conductivity", "recharge"):
+            found[f"flow.{key}"] = getattr(self.flow, key)
+        return {key: value for key, value in found.items() if value is not None and key not in tables}
+
     def strength(self, source: sections.Source) -> float:
-        """What a history of one adds to the transport equation, per unit of the footprint."""
-        given: Any = self.transport
-        pores = given.porosity * given.thickness * given.area
-        factor = 1.0 if source.boundary else ((self.units and self.units.load_factor) or 1.0) / pores
+        """The concentration that a history of one gives an inlet, or a volume of one in a time of one."""
+        factor = 1.0 if source.boundary else (self.units and self.units.load_factor) or 1.0
         return factor * source.strength  # type: ignore[operator]
 
     @property

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from .fields import (
     Box,
+    Coefficient,
     Count,
     History,
     Listed,
@@ -17,6 +18,7 @@ from .fields import (
     PhysicalNonNegative,
     PhysicalPoint,
     PhysicalPositive,
+    Point,
     Positive,
     Section,
     State,
@@ -38,11 +40,14 @@ class Domain(Section):
     mesh: Table | None = None
     dimension: Literal[1, 2, 3] | None = None
     crs: str | int | None = None
+    regions: dict[str, Box] = Field(default={})
+    refine: Annotated[int, Field(ge=0, le=4)] | None = None
+    sublayers: Annotated[Count, Field(le=20)] | None = None
 
     @model_validator(mode="after")
     def _box_or_mesh(self) -> Self:
-        if self.mesh is not None:
-            extra = stated(self, "box", "obstacles", "cell_size")
+        extra = stated(self, "box", "obstacles", "cell_size")
+        if self.mesh is not None or not extra:
             require(not extra, f"`mesh` replaces {', '.join(extra)}; remove one or the other")
             return self
         require(self.box and self.cell_size, "give `box` and `cell_size`, or `mesh`")
@@ -62,18 +67,40 @@ class Domain(Section):
 
 _FLOW_KEYS = {
     "still": (),
-    "uniform": ("velocity",),
+    "uniform": ("velocity", "lateral"),
     "stokes": ("walls", "inlets", "outlets", "corners", "viscosity", "reynolds"),
     "navier-stokes": ("walls", "inlets", "outlets", "corners", "viscosity", "reynolds"),
-    "file": ("path", "field", "sheet"),
-    "log": ("path", "sheet", "longest_gap"),
-    "function": ("function", "steady"),
+    "file": ("path", "field", "sheet", "lateral"),
+    "log": ("path", "sheet", "longest_gap", "lateral"),
+    "function": ("function", "steady", "lateral"),
+    "river": ("discharge", "area", "longest_gap"),
+    "darcy": ("conductivity", "heads", "recharge", "wells", "vertical_conductivity"),
+    "modflow": ("path", "model", "start"),
 }
+_NEEDED = {"river": 2, "darcy": 2}  # of a kind's first keys, if not one
+
+
+class Well(Section):
+    position: Point
+    rate: Physical
+    screen: tuple[Number, Number] | None = None
 
 
 class Flow(Section):
     kind: Annotated[
-        Literal["still", "uniform", "stokes", "navier-stokes", "file", "log", "function"], Word
+        Literal[
+            "still",
+            "uniform",
+            "stokes",
+            "navier-stokes",
+            "file",
+            "log",
+            "function",
+            "river",
+            "darcy",
+            "modflow",
+        ],
+        Word,
     ] = "still"
     velocity: PhysicalPoint | None = None
     reynolds: PhysicalPositive | None = None
@@ -88,6 +115,16 @@ class Flow(Section):
     longest_gap: Positive | None = None
     function: Callable[..., Any] | None = None
     steady: bool = False
+    lateral: bool | None = None
+    discharge: Coefficient[Physical] | None = None
+    area: Coefficient[PhysicalPositive] | None = None
+    conductivity: Coefficient[PhysicalPositive] | None = None
+    vertical_conductivity: Coefficient[PhysicalPositive] | None = None
+    heads: dict[str, Physical] = Field(default={})
+    recharge: Coefficient[Physical] | None = None
+    wells: dict[str, Well] = Field(default={})
+    model: str | None = None
+    start: Moment | None = None
     scale: Physical = 1.0
 
     @model_validator(mode="after")
@@ -97,35 +134,44 @@ class Flow(Section):
             self, *(key for key in type(self).model_fields if key not in (*wanted, "kind", "scale"))
         )
         require(not extra, f'kind = "{self.kind}" does not use {", ".join(extra)}; set `kind` or remove it')
-        if self.solved:
+        if self.viscous:
             require(self.walls or self.inlets, "give `walls` or `inlets` to drive the flow")
             require(self.outlets or not self.inlets, "`inlets` need `outlets`, where the fluid leaves")
             count = len(stated(self, "reynolds", "viscosity"))
             require(
                 count == 1 or (count, self.kind) == (0, "stokes"), "give one of `reynolds` and `viscosity`"
             )
-        elif wanted:
-            require(stated(self, wanted[0]), f'kind = "{self.kind}" needs `{wanted[0]}`')
+        for key in () if self.viscous else wanted[: _NEEDED.get(self.kind, 1)]:
+            require(stated(self, key), f'kind = "{self.kind}" needs `{key}`')
         return self
 
     @property
-    def solved(self) -> bool:
+    def viscous(self) -> bool:
         return self.kind in ("stokes", "navier-stokes")
 
     @property
-    def changes(self) -> bool:
-        return self.kind == "log" or (self.kind == "function" and not self.steady)
+    def is_flux(self) -> bool:
+        """Whether it gives volumes of water, and not a velocity."""
+        return self.kind in ("river", "darcy", "modflow")
+
+
+class Storage(Section):
+    ratio: Coefficient[PhysicalPositive]
+    exchange: Coefficient[PhysicalNonNegative]
+    decay: Coefficient[PhysicalNonNegative] = 0.0
 
 
 class Transport(Section):
-    diffusivity: PhysicalNonNegative = 0.0
-    longitudinal_dispersivity: PhysicalNonNegative = 0.0
-    transverse_dispersivity: PhysicalNonNegative = 0.0
-    decay: PhysicalNonNegative = 0.0
-    retardation: PhysicalPositive = 1.0
-    porosity: PhysicalPositive = 1.0
-    thickness: PhysicalPositive = 1.0
-    area: PhysicalPositive = 1.0
+    diffusivity: Coefficient[PhysicalNonNegative] = 0.0
+    longitudinal_dispersivity: Coefficient[PhysicalNonNegative] = 0.0
+    transverse_dispersivity: Coefficient[PhysicalNonNegative] = 0.0
+    vertical_dispersivity: Coefficient[PhysicalNonNegative] | None = None
+    decay: Coefficient[PhysicalNonNegative] = 0.0
+    retardation: Coefficient[PhysicalPositive] = 1.0
+    porosity: Coefficient[PhysicalPositive] = 1.0
+    thickness: Coefficient[PhysicalPositive] = 1.0
+    area: Coefficient[PhysicalPositive] = 1.0
+    storage: Storage | None = None
 
     @model_validator(mode="after")
     def _spreads(self) -> Self:
@@ -133,15 +179,17 @@ class Transport(Section):
             self.diffusivity or self.longitudinal_dispersivity,
             "give a positive `diffusivity` or dispersivity",
         )
+        shares = self.porosity.values() if isinstance(self.porosity, dict) else [self.porosity]
         require(
-            not isinstance(self.porosity, float) or self.porosity <= 1, "`porosity` is a share, as in 0.25"
+            all(share <= 1 for share in shares if isinstance(share, float)),
+            "`porosity` is a share, as in 0.25",
         )
         return self
 
 
 class Boundary(Section):
     value: Physical | None = None
-    inflow: Physical | None = None
+    inflow: Coefficient[Physical] | None = None
     outflow: bool = False
 
     @model_validator(mode="after")

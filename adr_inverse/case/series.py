@@ -108,6 +108,13 @@ def _periods(reader: Reader, table: Table, values: Array) -> History:
     return History(times.ravel(), np.outer(values[order], [0, 1, 1, 0]).ravel())
 
 
+def logged(reader: Reader, table: Table, values: Array) -> tuple[Array, Array]:
+    """The times and `values`, (rows, columns), of a log that spans the run with no long gap."""
+    times, values = _in_order(reader, table, values, reader.case.flow.longest_gap or 0.0)
+    _require_span(reader, table, times[0], times[-1])
+    return times, values
+
+
 def read_log(reader: Reader, dimension: int) -> tuple[Array, Array]:
     """A flow log's times and velocities, from components or from speed and direction."""
     flow = reader.case.flow
@@ -116,9 +123,7 @@ def read_log(reader: Reader, dimension: int) -> tuple[Array, Array]:
         values = velocities(reader, table, columns_of(table, dimension, "v"), LOWEST_CODE)
     else:
         values = _from_direction(reader, table, dimension)
-    times, values = _in_order(reader, table, values, flow.longest_gap or 0.0)
-    _require_span(reader, table, times[0], times[-1])
-    return times, values
+    return logged(reader, table, values)
 
 
 def _from_direction(reader: Reader, table: Table, dimension: int) -> Array:

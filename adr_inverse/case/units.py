@@ -28,6 +28,9 @@ _SPELLINGS = (
     (r"(?i)^km?ph$|^kmh$", "km/h"),
     (r"^°\s*([CF])$", r"delta_deg\1"),
     (r"(?i)\bkts\b", "knot"),
+    (r"(?i)^cfs$", "ft3/s"),
+    (r"(?i)^cumecs?$", "m3/s"),
+    (r"(?i)^gpm$", "gallon/min"),
     (r"(?i)^(?:us ?ft|ft ?us|us survey f(?:oo|ee)t)$", "survey_foot"),
     (r"(?i)\s+per\s+", "/"),
     (r"(?<=[^\W\d])(?:\^|\*\*)?(-?\d)\b", r"**\1"),
@@ -128,6 +131,8 @@ class Units(Section):
             "speed": f"{self.length}/{self.time}",
             "diffusivity": f"{self.length}²/{self.time}",
             "frequency": f"1/{self.time}",
+            "area": f"{self.length}²",
+            "discharge": f"{self.length}³/{self.time}",
         }
 
     @property
@@ -159,6 +164,11 @@ class Units(Section):
     def total_factor(self) -> float | None:
         """The mass that a rate of one releases in a time of one."""
         return self._product(rate=1, time=1, mass=-1)
+
+    @property
+    def mass_factor(self) -> float | None:
+        """The mass in a volume of one at a concentration of one."""
+        return self.load_factor and (self.total_factor or 1.0) / self.load_factor
 
     @functools.cached_property
     def load_factor(self) -> float | None:

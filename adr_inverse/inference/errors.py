@@ -39,11 +39,15 @@ def transport_errors(case: Case, stated: bool) -> list[str]:
         return [MESH]
     keys, nominal = case.uncertain(), case.nominal()
     fastest = np.argmax(np.abs(np.array(nominal.flow.velocity or [0])))
-    own_speed = any(
-        key.startswith(("flow.scale", "flow.inlets", f"flow.velocity[{fastest}]")) for key in keys
-    )
+    speeds = ["flow.scale", "flow.inlets", f"flow.velocity[{fastest}]", "flow.discharge", "flow.area"]
+    speeds += ["flow.conductivity", "flow.heads", "transport.porosity"] * case.flow.is_flux
+
+    def uncertain(*starts: str) -> bool:
+        return any(key.startswith(starts) for key in keys)
+
     spreading = [
         key for key in ("diffusivity", "longitudinal_dispersivity") if getattr(case.transport, key, 1)
     ]
-    own_dispersion = all(f"transport.{key}" in keys for key in spreading)
-    return [SPEED] * (not own_speed) + [DISPERSION] * (not own_dispersion) + [STORAGE, STAY, MESH]
+    own_dispersion = all(uncertain(f"transport.{key}") for key in spreading)
+    storage = [STORAGE, STAY] * (not uncertain("transport.storage.ratio", "transport.storage.exchange"))
+    return [SPEED] * (not uncertain(*speeds)) + [DISPERSION] * (not own_dispersion) + [*storage, MESH]

@@ -1,5 +1,6 @@
 """Bring a field from a table or another mesh to a mesh's vertices, and judge an imported flow."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 from ..arrays import Array
 from ..errors import InputError, suggest
 from . import files
+from .joining import Joined
 from .locate import locate
 from .mesh import Mesh, facet_keys
 
@@ -77,26 +79,42 @@ def from_points(mesh: Mesh, points: Array, values: Array, origin: str) -> Array:
     return result
 
 
+def _field_name(source: Joined, width: int, name: str | None, usual: Sequence[str], key: str) -> str:
+    """The field that the case's `key` names; or else one with a `usual` name, or the only one."""
+    known = source.field_names(width)
+    if not known:
+        kind = "vectors" if width > 1 else "numbers"
+        raise InputError(f"{source.origin}: holds no field of {kind}. Export it with the {usual[0]}.")
+    chosen = [own for own in known if own.casefold() in ([name.casefold()] if name else usual)]
+    if len(chosen := chosen or ([] if name else known)) != 1:
+        raise InputError(
+            f"{source.origin}: set {key} to the name of its {usual[0]}. {suggest(name or '', known)}"
+        )
+    return chosen[0]
+
+
+def scalar_from_mesh_file(mesh: Mesh, path: Path, name: str | None, usual: str, key: str) -> Array:
+    """At the cells' centroids. Values that the file gives per cell keep their jumps."""
+    source = files.load(path, mesh.dimension, with_fields=True)
+    solid = ~source.simplices.flat()
+    values = source.at_corners(_field_name(source, 1, name, [usual], key), 1)[solid, :, 0]
+    other = replace(source.simplices, cells=source.simplices.cells[solid])
+    cell, barycentric = locate(other, mesh.centroids + (mesh.origin - other.origin))
+    result = np.where(cell >= 0, np.sum(barycentric * values[cell], axis=1), np.nan)
+    _require_cover(replace(mesh, points=mesh.centroids), ~np.isnan(result), str(path))
+    return result
+
+
 def velocity_from_mesh_file(mesh: Mesh, path: Path, name: str | None) -> tuple[Array, int]:
     """At the vertices, and at how many of the file's it had to be bridged."""
     source = files.load(path, mesh.dimension, with_fields=True)
-    vectors = source.vector_names()
-    if not vectors:
-        raise InputError(f"{path}: holds no field of vectors. Export it with the velocity.")
-    usual = [
-        key for key in vectors if key.casefold() in ((name.casefold(),) if name else ("velocity", "u", "v"))
-    ]
-    chosen = usual or ([] if name else vectors)
-    if len(chosen) != 1:
-        raise InputError(
-            f"{path}: set flow.field to the name of its velocity. {suggest(name or '', vectors)}"
-        )
-    values = source.vectors(chosen[0])
+    chosen = _field_name(source, mesh.dimension, name, ("velocity", "u", "v"), "flow.field")
+    values = source.at_vertices(chosen, mesh.dimension)
     other = replace(source.simplices, cells=source.simplices.cells[~source.simplices.flat()])
     inactive = np.isnan(values[np.unique(other.cells)]).any(1)
     if inactive.all():
         raise InputError(
-            f"{path}: '{chosen[0]}' has only values that are missing or not finite. Export it again."
+            f"{path}: '{chosen}' has only values that are missing or not finite. Export it again."
         )
     values = bridged(other.points, values)
     wanted = mesh.points + (mesh.origin - other.origin)
@@ -121,23 +139,19 @@ def _require_cover(mesh: Mesh, covered: Array, origin: str) -> None:
     if not covered.all():
         place = ", ".join(f"{value:.10g}" for value in mesh.points[np.argmin(covered)] + mesh.origin)
         raise InputError(
-            f"{origin}: does not cover the domain. {np.sum(~covered)} vertices lie outside it, "
+            f"{origin}: does not cover the domain. {np.sum(~covered)} of its points lie outside it, "
             f"such as ({place}). "
             "Extend the field or shrink the domain, and check that both use the same coordinates."
         )
 
 
-def flow_quality(mesh: Mesh, velocity: Array, open_boundaries: list[str]) -> dict[str, float]:
-    """`divergence`: ∫|∇·v| relative to ∫|v| / size. `wall_leakage`: the mean |v·n| over the boundary that is
-    not named as open, relative to the mean speed."""
-    volumes, gradients, corners = mesh.volumes(), mesh.gradients(slice(None)), velocity[mesh.cells]
-    speed = volumes @ np.linalg.norm(corners, axis=2).mean(1) / volumes.sum() or 1.0
-    divergence = volumes @ np.abs(np.einsum("cvd,cvd->c", gradients, corners)) / volumes.sum()
+def wall_leakage(mesh: Mesh, velocity: Array, open_boundaries: list[str]) -> float:
+    """The mean |v·n| over the boundary that is not named as open, relative to the mean speed."""
+    volumes = mesh.volumes()
+    speed = volumes @ np.linalg.norm(velocity, axis=1)[mesh.cells].mean(1) / volumes.sum() or 1.0
     facets, cell, across = mesh.exterior()
     named = np.concatenate([facets[:0], *(mesh.boundaries[name] for name in open_boundaries)])
     wall = ~np.isin(facet_keys(facets), facet_keys(named))
-    areas = (mesh.dimension * volumes[cell, None] * gradients[cell, across])[wall]
-    leak = np.abs(np.sum(areas * velocity[facets[wall]].mean(1), axis=1)).sum() / (
-        np.linalg.norm(areas, axis=1).sum() or 1
-    )
-    return {"divergence": float(divergence * mesh.extent.max() / speed), "wall_leakage": float(leak / speed)}
+    areas = mesh.facet_areas(cell)[np.arange(len(cell)), across][wall]
+    leak = np.abs(np.sum(areas * velocity[facets[wall]].mean(1), axis=1)).sum()
+    return float(leak / (np.linalg.norm(areas, axis=1).sum() or 1) / speed)

@@ -148,46 +148,59 @@ class Joined:
         sides = {name: side for name, side in mesh.sides().items() if name not in taken}
         return replace(mesh, boundaries=boundaries | sides, regions=regions)
 
-    def vector_names(self) -> list[str]:
+    def field_names(self, width: int) -> list[str]:
+        """Those of scalars if `width` is one, or else of vectors."""
         fields = [block.fields for block in self._cells] + [piece.fields for piece in self.pieces]
+        widths = (width, 3) if width == self.dimension else (width,)
         return list(
             dict.fromkeys(
                 name
                 for each in fields
                 for name, values in each.items()
-                if values.shape[1] in (self.dimension, 3) and not name.startswith(("gmsh:", "vtk"))
+                if values.shape[1] in widths and not name.startswith(("gmsh:", "vtk"))
             )
         )
 
-    def vectors(self, name: str) -> Array:
+    def at_corners(self, name: str, width: int) -> Array:
+        """A field at the corners of each of `simplices`, or NaN: (simplices, corners, width)."""
+        if any(name in piece.fields for piece in self.pieces):
+            return self.at_vertices(name, width)[self.simplices.cells]
+        parts = [
+            _active(block.fields.get(name, np.full((len(block.corners), width), np.nan)), width)[each.parent]
+            for block, each in zip(self._cells, self._cuts, strict=True)
+        ]
+        return np.repeat(np.concatenate(parts)[:, None], self.dimension + 1, axis=1)
+
+    def at_vertices(self, name: str, width: int) -> Array:
         """A field at each vertex of `simplices`, or NaN. One given per cell is averaged around the vertex."""
         at_points = any(name in piece.fields for piece in self.pieces)
-        return self._with_centres(self._from_points(name) if at_points else self._from_cells(name))
+        return self._with_centres((self._from_points if at_points else self._from_cells)(name, width))
 
-    def _active(self, field: Array) -> Array:
-        """With NaN for the fill codes of inactive cells."""
-        values = field[:, : self.dimension].astype(float)
-        return np.where(fill_codes(values, None) | np.isinf(values), np.nan, values)
-
-    def _from_points(self, name: str) -> Array:
-        values = np.full((self._vertex.max() + 1, self.dimension), np.nan)
+    def _from_points(self, name: str, width: int) -> Array:
+        values = np.full((self._vertex.max() + 1, width), np.nan)
         for piece, start in reversed(list(zip(self.pieces, self._starts, strict=False))):
             if name in piece.fields:
                 vertex = self._vertex[start : start + len(piece.points)]
-                values[vertex[vertex >= 0]] = self._active(piece.fields[name])[vertex >= 0]
+                values[vertex[vertex >= 0]] = _active(piece.fields[name], width)[vertex >= 0]
         return values
 
-    def _from_cells(self, name: str) -> Array:
-        sums = np.zeros((self._vertex.max() + 1, self.dimension + 1))
+    def _from_cells(self, name: str, width: int) -> Array:
+        sums = np.zeros((self._vertex.max() + 1, width + 1))
         for block, each in zip(self._cells, self._cuts, strict=True):
             if name in block.fields:
-                values = np.column_stack([self._active(block.fields[name]), np.ones(len(block.corners))])
+                values = np.column_stack([_active(block.fields[name], width), np.ones(len(block.corners))])
                 values[np.isnan(values).any(1)] = 0
                 volumes = replace(self.simplices, cells=each.simplices).volumes()
                 weighted = values * np.bincount(each.parent, volumes, len(values))[:, None]
                 np.add.at(sums, self._vertex[block.corners], weighted[:, None])
         with np.errstate(invalid="ignore"):
             return sums[:, :-1] / sums[:, -1:]
+
+
+def _active(field: Array, width: int) -> Array:
+    """With NaN for the fill codes of inactive cells."""
+    values = field[:, :width].astype(float)
+    return np.where(fill_codes(values, None) | np.isinf(values), np.nan, values)
 
 
 def _groups(blocks: list[Block], cuts: list[Cut], numbers: Array) -> dict[str, Array]:

@@ -64,6 +64,23 @@ class Mesh:
         later = np.linalg.inv(self.spans(cells)).transpose(0, 2, 1)
         return np.concatenate([-later.sum(1, keepdims=True), later], axis=1)
 
+    def facet_areas(self, cells: Array | slice = slice(None)) -> Array:
+        """The outward normal times the area of the facet across from each vertex: (cells, vertex, axis)."""
+        return -self.dimension * self.volumes(cells)[:, None, None] * self.gradients(cells)
+
+    def at_vertices(self, values: Array) -> Array:
+        """The means around each vertex of `values` at the cells' vertices, (cells, vertex, components)."""
+        corners = self.cells.ravel()
+        sums = [np.bincount(corners, own) for own in values.reshape(len(corners), -1).T]
+        return np.column_stack(sums) / np.bincount(corners)[:, None]
+
+    def neighbours(self) -> tuple[Array, Array]:
+        """The two sides of each inner facet, as places in the flattened (cells, vertex across)."""
+        keys = facet_keys(_facets_of(self.cells)).reshape(self.dimension + 1, -1).T.ravel()
+        order = np.argsort(keys, kind="stable")
+        shared = np.flatnonzero(keys[order[1:]] == keys[order[:-1]])
+        return order[shared], order[shared + 1]
+
     def exterior(self) -> tuple[Array, Array, Array]:
         """The boundary's facets, each with its cell and the local number of the vertex across from it."""
         facets = _facets_of(self.cells)

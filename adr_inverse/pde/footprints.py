@@ -56,9 +56,7 @@ def integrate(space: Space, density: Callable[[Array], Array], selected: Array, 
 def region(space: Space, cells: Array) -> Array:
     """A uniform density of mass one on `cells`."""
     mesh = space.grid.mesh
-    level = 1 / mesh.volumes(cells).sum()
-    selected = np.isin(np.arange(len(mesh.cells)), cells)
-    return integrate(space, lambda points: np.full(points.shape[:-1], level), selected, space.degree)
+    return space.moments(np.bincount(cells, minlength=len(mesh.cells)) / mesh.volumes(cells).sum())
 
 
 def _point_masses(space: Space, points: Array, weights: Array) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import scipy.linalg
@@ -49,6 +49,10 @@ class Settings:
 
     def configures(self, prefix: str) -> bool:
         return any(key.startswith(prefix) for key in self.options)
+
+
+class Solver(Protocol):
+    def solve(self, block: Array, transpose: bool = False) -> Array: ...
 
 
 def total(team: Team, values: Array) -> Array:

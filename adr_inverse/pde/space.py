@@ -46,6 +46,14 @@ class Grid:
         self.local_cell = np.full(len(mesh.cells), -1, dtype=np.int32)
         self.local_cell[self.cells] = np.arange(len(self.cells))
 
+    def own(self, values: float | Array) -> Array:
+        """This rank's part of one number, or of one for each cell."""
+        return np.broadcast_to(values, len(self.mesh.cells))[self.cells]
+
+    @cached_property
+    def volumes(self) -> Array:
+        return self.mesh.volumes(self.cells)
+
     @cached_property
     def exterior(self) -> Array:
         dimension = self.mesh.dimension
@@ -116,6 +124,12 @@ class Space:
     def on_boundary(self, facets: Array) -> Array:
         """This rank's unknowns and ghosts on `facets`."""
         return fem.locate_dofs_topological(self.functions, self.grid.mesh.dimension - 1, facets)
+
+    def moments(self, density: float | Array) -> Array:
+        """Of a density that is constant in each cell: (this rank's cells, functions)."""
+        points, weights = basix.make_quadrature(self.element.cell_type, self.degree)
+        means = weights @ self.element.tabulate(0, points)[0, :, :, 0] / weights.sum()
+        return np.outer(self.grid.own(density) * self.grid.volumes, means)
 
     def from_cells(self, values: Array) -> Array:
         """Sum contributions per cell, (this rank's cells, functions), into a field."""

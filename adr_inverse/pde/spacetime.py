@@ -8,7 +8,7 @@ from petsc4py import PETSc
 
 from ..arrays import Array
 from .linalg import Iterative, from_own_rows, multiply, own_rows
-from .transport import System
+from .system import System
 
 ATTEMPTS = (
     {"ksp_max_it": 10, "pc_type": "lu", "pc_factor_mat_solver_type": "mumps", "mat_mumps_icntl_14": 100},

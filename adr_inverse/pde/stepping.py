@@ -8,7 +8,7 @@ from numpy.polynomial import Polynomial
 from scipy.special import eval_laguerre
 
 from ..arrays import Array
-from .transport import System
+from .system import System
 
 _Z = Polynomial([0.0, 1.0])
 
@@ -33,6 +33,11 @@ class Formula:
             [np.pad(p.coef, (0, self.stages + 1 - len(p.coef))) for p in (first - second, second)]
         )
 
+    @property
+    def mean_weights(self) -> Array:
+        """The weights of a history's two ends in its mean over a step."""
+        return self.load_weights.sum(1)
+
     def advance(
         self,
         system: System,
@@ -40,15 +45,19 @@ class Formula:
         states: Array,
         loads: Array | None = None,
         ends: Array | None = None,
-    ) -> Array:
-        """One step of each of `states`, driven by its row of `loads` with the history `ends`, (states, 2)."""
-        carry = np.zeros_like(states)
+    ) -> tuple[Array, Array]:
+        """One step of each of `states`, driven by its row of `loads` with the history `ends`, (states, 2).
+
+        Gives the new states, and the states' integrals over the step as the formula has them.
+        """
+        carry, stages = np.zeros_like(states), np.zeros_like(states)
         for stage in range(self.stages, 0, -1):
             right = system.times_mass(carry + self.growth.coef[stage] * states)
             if loads is not None and ends is not None:
                 right += length * (ends @ self.load_weights[:, stage])[:, None] * loads
             carry = system.solve(self.gamma * length, right)
-        return carry + self.growth.coef[0] * states
+            stages += carry
+        return carry + self.growth.coef[0] * states, self.gamma * length * stages
 
     def retreat(self, system: System, length: float, functionals: Array) -> tuple[Array, Array]:
         """The transpose of `advance`: functionals of the new state as functionals of the old one, and their

@@ -1,12 +1,17 @@
-"""The transport equation's one spatial form, assembled into M u′ + K u = Σ loadᵢ θᵢ(t).
+"""The transport equation's one spatial form, assembled into a `System`.
 
-R ∂c/∂t + v·∇c − ∇·(D∇c) + λc = sources, with D = (κ + α_T|v|) I + (α_L − α_T) v vᵀ/|v|.
-Fluid that enters is clean unless a load says otherwise. A row with a prescribed value is zero in M and a
-multiple of the identity in K, so that it reads u = value at all times.
+    ∂(Rθc)/∂t + ∇·(qc − θD∇c) + λθc = sources + W⁺c_in − W⁻c,    ∂θ/∂t + ∇·q = W⁺ − W⁻
+
+θ is the capacity, q the flux, and W⁺ and W⁻ the water that joins and leaves. Taking c times the water balance
+from the first equation leaves Rθ ∂c/∂t + q·∇c − ∇·(θD∇c) + (λθ + W⁺)c, which is what is assembled. It keeps a
+uniform state, and keeps mass because q meets the balance exactly. Water that enters is clean unless a load
+says
+otherwise. All is divided by the mean of θ.
 """
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,11 +20,14 @@ from dolfinx import fem
 from petsc4py import PETSc
 
 from ..arrays import Array
-from ..case.sections import Transport as Coefficients
-from ..parallel import Team
+from ..case.headers import fold
+from ..site.water import LATERAL, PerCell, Water
+from .balance import Balance
 from .footprints import reference_mass
-from .linalg import Factorised, Iterative, Settings, combine, multiply, solver_for
+from .linalg import Settings, Solver, combine, multiply, solver_for, total
 from .space import Space, assemble_matrix, assemble_vector
+from .storage import StorageZone
+from .system import ACCOUNTS, Ledger, System
 
 # Streamline-upwind Petrov–Galerkin terms fade in above this cell Péclet number.
 STABLE_PECLET = 1.5
@@ -27,189 +35,285 @@ STABLE_PECLET = 1.5
 
 @dataclass(frozen=True)
 class Load:
-    """What one history drives: a footprint's cell moments, boundary values, and inflow concentrations."""
+    """What one history drives: a footprint's cell moments, boundary values, and the concentrations of water
+    that enters by a boundary or joins inside."""
 
     moments: Array | None = None
     values: dict[str, float] = field(default_factory=dict)
-    inflows: dict[str, float] = field(default_factory=dict)
+    inflows: dict[str, PerCell] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class System:
-    """M, K and the loads, or with `transposed` the adjoint system Mᵀ, Kᵀ. `gram` is the plain mass matrix."""
+class Current:
+    """`during(start, stop)` is the mean water, and `mean` that of the whole run.
 
-    team: Team
-    mass: Any
-    stiffness: Any
-    gram: Any
-    loads: Array
-    free: Array
-    settings: Settings
-    transposed: bool = False
-    solvers: dict[float, Factorised | Iterative] = field(default_factory=dict)
+    With a `space` its velocity is at that space's nodes and ghosts. With `smoothing` its flux has yet to be
+    balanced, and its divergence on longer scales than that is lateral water.
+    """
 
-    def adjoint(self) -> "System":
-        return replace(self, transposed=True)
+    during: Callable[[float, float], Water]
+    mean: Water
+    top_speed: float
+    space: Space | None = None
+    smoothing: float | None = None
 
-    def times_mass(self, block: Array) -> Array:
-        return multiply(self.mass, block, self.transposed)
 
-    def times_stiffness(self, block: Array) -> Array:
-        return multiply(self.stiffness, block, self.transposed)
+@dataclass(frozen=True)
+class Medium:
+    """The coefficients. `vertical` is the transverse dispersivity upwards, where that differs in 3D.
+    `storage`
+    holds a storage zone's ratio, exchange and decay."""
 
-    def solve_with_boundary(self, shift: float, block: Array) -> Array:
-        """(M + shift·K)⁻¹ block. The factors are kept."""
-        if shift not in self.solvers:
-            self.solvers[shift] = solver_for(
-                combine(self.mass, shift, self.stiffness), self.team, self.settings, "transport_"
-            )
-        return self.solvers[shift].solve(block, self.transposed)
-
-    def solve(self, shift: float, block: Array) -> Array:
-        """The same, but an adjoint state stays zero where values are prescribed."""
-        solved = self.solve_with_boundary(shift, block)
-        return solved * self.free if self.transposed else solved
-
-    @cached_property
-    def _mass_solver(self) -> tuple[Iterative, Array]:
-        padded, diagonal = self.mass.copy(), self.gram.getDiagonal()
-        sizes = diagonal.array_r.copy()
-        diagonal.array_w[:] = sizes * ~self.free
-        padded.setDiagonal(diagonal, PETSc.InsertMode.ADD_VALUES)
-        return Iterative(padded, Settings(), "mass_", 1e-14), sizes
-
-    def impulse(self, loads: Array) -> Array:
-        """M⁻¹ loads on the free unknowns: the state just after an impulse."""
-        return self._mass_solver[0].solve(loads * self.free, self.transposed) * self.free
-
-    def project(self, states: Array) -> Array:
-        """Initial states made zero where values are prescribed, with their mass kept."""
-        return states if all(self.team.everyone(self.free.all())) else self.impulse(self.times_mass(states))
-
-    def lifts(self, loads: Array) -> Array:
-        """The part of the state that follows a load's prescribed values at once: M·lift = 0."""
-        if self.transposed or not any(self.team.everyone(loads[:, ~self.free].any())):
-            return np.zeros_like(loads)
-        solver, sizes = self._mass_solver
-        return solver.solve(
-            loads * ~self.free * sizes / np.where(self.free, 1, self.stiffness.getDiagonal().array_r)
-        )
+    retardation: PerCell
+    decay: PerCell
+    diffusivity: PerCell
+    longitudinal: PerCell
+    transverse: PerCell
+    vertical: PerCell | None = None
+    storage: tuple[PerCell, PerCell, PerCell] | None = None
 
 
 class Transport:
-    """Assembles the system for a velocity: one vector, or one at each node and ghost of `velocity_space`."""
+    """Assembles the system for any of the current's waters. `capacity` is the mean that it is divided by."""
 
     def __init__(
-        self,
-        space: Space,
-        coefficients: Coefficients,
-        loads: list[Load],
-        velocity_space: Space | None,
-        top_speed: float,
-        settings: Settings,
+        self, space: Space, medium: Medium, current: Current, loads: list[Load], settings: Settings
     ) -> None:
-        self.space, self.loads, self.settings, self.grid = space, loads, settings, space.grid
-        grid, dimension = space.grid, space.grid.mesh.dimension
-        given: dict[str, Any] = dict(coefficients)
-        if velocity_space is None:
-            self.velocity = grid.constant(np.zeros(dimension))
-        else:
-            self.velocity = fem.Function(
-                fem.functionspace(grid.domain, ("Lagrange", velocity_space.degree, (dimension,)))
-            )
-        cell = 2 * grid.mesh.radii.max() / space.degree
-        along = given["diffusivity"] + given["longitudinal_dispersivity"] * top_speed
-        self.stabilised = bool(top_speed * cell > 2 * STABLE_PECLET * along)
-        dispersive = bool(given["longitudinal_dispersivity"] or given["transverse_dispersivity"])
-        self._write_forms(
-            {name: grid.constant(value) for name, value in given.items()}, dispersive, velocity_space
+        self.space, self.medium, self.loads, self.settings = space, medium, loads, settings
+        self.grid, mean = space.grid, current.mean
+        self.capacity = float(np.mean(mean.capacity))
+        given = {
+            name: value for name, value in vars(medium).items() if name != "storage" and value is not None
+        }
+        self._varies = mean.flux is not None or any(
+            map(np.ndim, [mean.capacity, *given.values(), *(medium.storage or ())])
         )
-        self._nodes = {name: space.on_boundary(grid.facets(name)) for load in loads for name in load.values}
+        self._cell_space = fem.functionspace(self.grid.domain, ("DG", 0))
+        self._given = {name: self._holder(self._varies) for name in (*given, "capacity", "joining", "weight")}
+        for name, value in given.items():
+            self._fill(self._given[name], value)
+        cell = 2 * self.grid.mesh.radii.max() / space.degree
+        along = np.min(medium.diffusivity + medium.longitudinal * current.top_speed)
+        self.stabilised = mean.flux is not None or bool(current.top_speed * cell > 2 * STABLE_PECLET * along)
+        self._write_forms(current)
+        self._fill(self._given["capacity"], mean.capacity / self.capacity)
+        self._gram = assemble_matrix(self._gram_form)
+        self._zone = medium.storage and StorageZone(
+            space, mean.capacity / self.capacity, *medium.storage, self._gram
+        )
+        self._nodes = {
+            name: space.on_boundary(self.grid.facets(name)) for load in loads for name in load.values
+        }
+        self._nodes = {name: nodes[nodes < space.size] for name, nodes in self._nodes.items()}
         # Boundaries with values share their corners equally.
+        self.size = space.size * (2 if self._zone else 1)
         self._shares = np.bincount(
-            np.concatenate([np.zeros(0, dtype=int), *self._nodes.values()]), minlength=space.size
-        )[: space.size]
+            np.concatenate([np.zeros(0, dtype=int), *self._nodes.values()]), minlength=self.size
+        )
 
-    def _write_forms(self, given: dict[str, Any], dispersive: bool, velocity_space: Space | None) -> None:
-        grid, degree, v = self.grid, self.space.degree, self.velocity
+    def _holder(self, varies: bool) -> Any:
+        return fem.Function(self._cell_space) if varies else self.grid.constant(0.0)
+
+    def _fill(self, holder: Any, values: PerCell) -> None:
+        if isinstance(holder, fem.Constant):
+            holder.value[...] = values
+        else:
+            dofs = holder.function_space.dofmap.list
+            own = self.grid.own(values) if np.ndim(values) < 2 else np.asarray(values)[self.grid.cells]
+            holder.x.array.reshape(dofs.size, -1)[dofs.ravel()] = own.reshape(dofs.size, -1)
+
+    def _write_forms(self, current: Current) -> None:
+        grid, degree, given = self.grid, self.space.degree, self._given
         u, w = ufl.TrialFunction(self.space.functions), ufl.TestFunction(self.space.functions)
-        order = 2 * degree + (velocity_space.degree - 1 if velocity_space else 0)
-        dx = ufl.dx(degree=order)
-        speed = ufl.sqrt(ufl.dot(v, v) + 1e-200)
-        flux = given["diffusivity"] * ufl.grad(u)
-        if dispersive:
-            longitudinal, transverse = given["longitudinal_dispersivity"], given["transverse_dispersivity"]
-            flux += (
-                transverse * speed * ufl.grad(u)
-                + (longitudinal - transverse) * v * ufl.dot(v, ufl.grad(u)) / speed
+
+        def vector(family: str, degree: int) -> Any:
+            return fem.Function(fem.functionspace(grid.domain, (family, degree, (grid.mesh.dimension,))))
+
+        if current.mean.flux is not None:
+            self._velocity, self._flux = vector("DG", 0), vector("DG", 1)
+        else:
+            nodal = current.space and vector("Lagrange", current.space.degree)
+            self._velocity = grid.constant(np.zeros(grid.mesh.dimension)) if nodal is None else nodal
+            self._flux = given["capacity"] * self._velocity
+        order = 2 * degree + (current.space.degree - 1 if current.space else 0)
+        dx, ds, v, q = ufl.dx(degree=order), ufl.ds(degree=order + 1), self._velocity, self._flux
+        outward = ufl.dot(q, ufl.FacetNormal(grid.domain))
+        entering, self._outflow = ufl.max_value(-outward, 0), ufl.max_value(outward, 0) * w * ds
+        self._balance, joining = None, given["joining"]
+        if current.smoothing is not None:
+            self._balance = Balance(
+                self.space, q, given["capacity"], current.smoothing, dx, ds, self.settings
             )
-        carried = ufl.dot(v, ufl.grad(u)) + given["decay"] * u
-        stiffness, self._test = ufl.dot(flux, ufl.grad(w)) + carried * w, w
+            q, joining = self._balance.flux, ufl.max_value(self._balance.gain, 0)
+        speed = ufl.sqrt(ufl.dot(v, v) + 1e-200)
+        spread = given["capacity"] * self._dispersion(v, speed, ufl.grad(u))
+        carried = ufl.dot(q, ufl.grad(u)) + (given["decay"] * given["capacity"] + joining) * u
+        stiffness, test = ufl.dot(spread, ufl.grad(w)) + carried * w, w
         if self.stabilised:
             crossings = ufl.JacobianInverse(grid.domain) * v
             rate = (
                 degree * (sum(abs(part) for part in crossings) + abs(sum(part for part in crossings)))
                 + 1e-100
             )
-            peclet = speed**2 / (
-                rate * (given["diffusivity"] + given["longitudinal_dispersivity"] * speed) + 1e-200
-            )
-            upwind = (
-                (1 - (STABLE_PECLET / ufl.max_value(peclet, STABLE_PECLET)) ** 2)
-                / rate
-                * ufl.dot(v, ufl.grad(w))
-            )
-            stiffness += (carried - ufl.div(flux) if degree > 1 else carried) * upwind
-            self._test = w + upwind
+            peclet = speed**2 / (rate * (given["diffusivity"] + given["longitudinal"] * speed) + 1e-200)
+            fading = 1 - (STABLE_PECLET / ufl.max_value(peclet, STABLE_PECLET)) ** 2
+            upwind = fading / rate * ufl.dot(v, ufl.grad(w))
+            stiffness += (carried - ufl.div(spread) if degree > 1 else carried) * upwind
+            test = w + upwind
             self._density = fem.Function(fem.functionspace(grid.domain, ("DG", degree)))
-            self._source_form = grid.compile(self._density * self._test * dx)
-        entering = ufl.max_value(-ufl.dot(v, ufl.FacetNormal(grid.domain)), 0)
-        self._stiffness_form = grid.compile(stiffness * dx + entering * u * w * ufl.ds(degree=order + 1))
-        self._gram = assemble_matrix(grid.compile(u * w * ufl.dx))
+            self._source_form = grid.compile(self._density * test * dx)
+        self._stiffness_form = grid.compile(stiffness * dx + entering * u * w * ds)
+        self._gram_form = grid.compile((given["capacity"] * u * w if self._varies else u * w) * ufl.dx)
         self._mass_form = (
-            grid.compile(given["retardation"] * u * self._test * dx) if self.stabilised else None
+            grid.compile(given["weight"] * u * test * dx) if self.stabilised or self._varies else None
         )
-        self._retardation = float(given["retardation"].value)
         names = sorted({name for load in self.loads for name in load.inflows})
-        self._inflow_forms = {
-            name: grid.compile(entering * w * grid.surface(name, order + 1)) for name in names
-        }
+        self._carried = self._holder(True)
+        self._inflow_forms = {}
+        for name in names:
+            if name in grid.mesh.boundaries:
+                surface = grid.surface(name, order + 1)
+                self._inflow_forms[name] = grid.compile(self._carried * entering * w * surface)
+            elif self._balance and fold(name) == LATERAL:
+                self._inflow_forms[name] = grid.compile(self._carried * joining * test * dx)
 
-    def system(self, velocity: Array) -> System:
-        if isinstance(self.velocity, fem.Constant):
-            self.velocity.value[:] = velocity
+    def _dispersion(self, v: Any, speed: Any, gradient: Any) -> Any:
+        """D ∇c, with D = (κ + α_V|v|) I + (α_L − α_V) v vᵀ/|v| + (α_T − α_V) h hᵀ/|v| and h = (−v_y, v_x,
+        0)."""
+        given, medium = self._given, self.medium
+        spread = given["diffusivity"] * gradient
+        if any(np.any(own) for own in (medium.longitudinal, medium.transverse, medium.vertical)):
+            least = given.get("vertical", given["transverse"])
+            spread += (
+                least * speed * gradient + (given["longitudinal"] - least) * v * ufl.dot(v, gradient) / speed
+            )
+            if "vertical" in given:
+                sideways = ufl.as_vector([-v[1], v[0], 0])
+                spread += (given["transverse"] - least) * sideways * ufl.dot(sideways, gradient) / speed
+        return spread
+
+    def _weighted_mass(self, weight: PerCell) -> Any:
+        if self._mass_form is None:
+            return self._gram * float(weight)
+        self._fill(self._given["weight"], weight)
+        return assemble_matrix(self._mass_form)
+
+    def _take(self, water: Water) -> None:
+        self._water = water
+        self._fill(self._given["capacity"], water.capacity / self.capacity)
+        self._fill(self._given["joining"], sum(water.joining.values()) / self.capacity)
+        if water.flux is not None:
+            self._fill(self._velocity, water.velocity)
+            self._fill(self._flux, water.flux / self.capacity)
+        elif isinstance(self._velocity, fem.Constant):
+            self._velocity.value[:] = water.velocity
         else:
-            self.velocity.x.array[:] = velocity.ravel()
-        stiffness = assemble_matrix(self._stiffness_form)
-        mass = assemble_matrix(self._mass_form) if self._mass_form else self._gram * self._retardation
-        free = self._shares == 0
-        diagonal = np.abs(stiffness.getDiagonal().array_r)
-        scale = max(self.space.team.everyone(diagonal.max(initial=0))) or 1.0
-        if self._nodes:
-            for matrix, entry in ((mass, 0.0), (stiffness, scale)):
-                matrix.setOption(PETSc.Mat.Option.KEEP_NONZERO_PATTERN, True)
-                matrix.zeroRowsLocal(np.flatnonzero(~free).astype(PETSc.IntType), entry)
-        loads = np.array([self.vector(load, free, scale) for load in self.loads]).reshape(
-            len(self.loads), self.space.size
-        )
-        return System(self.space.team, mass, stiffness, self._gram, loads, free, self.settings)
+            self._velocity.x.array[:] = water.velocity.ravel()
+        if self._balance:
+            self._balance.update()
 
-    def vector(self, load: Load, free: Array, scale: float = 1.0) -> Array:
-        vector = np.zeros(self.space.size)
-        if load.moments is not None and self.stabilised:
-            density = np.linalg.solve(reference_mass(self.space), load.moments.T).T / self._volumes[:, None]
-            self._density.x.array[self._density.function_space.dofmap.list] = density
-            vector += assemble_vector(self._source_form)
-        elif load.moments is not None:
-            vector += self.space.from_cells(load.moments)
+    def system(self, water: Water) -> System:
+        """Its ledger is to be asked for before the next system is."""
+        self._take(water)
+        team, zone, capacity = self.space.team, self._zone, water.capacity / self.capacity
+        stiffness, gram = assemble_matrix(self._stiffness_form), self._gram
+        mass = self._weighted_mass(self.medium.retardation * capacity)
+        if zone:
+            mass, stiffness, gram = zone.coupled(
+                mass, stiffness, self._weighted_mass(zone.capacity), capacity
+            )
+        free = self._shares == 0
+        scale = max(team.everyone(np.abs(stiffness.getDiagonal().array_r).max(initial=0))) or 1.0
+        # What enters where a value is prescribed is what that row's own equation misses.
+        rows = np.zeros((len(self._nodes), self.size))
+        for row, nodes in zip(rows, self._nodes.values(), strict=True):
+            row[nodes] = 1 / self._shares[nodes]
+        reactions = [multiply(matrix, rows, transpose=True) for matrix in (mass, stiffness)]
+        for matrix, entry in ((mass, 0.0), (stiffness, scale)) if self._nodes else ():
+            matrix.setOption(PETSc.Mat.Option.KEEP_NONZERO_PATTERN, True)
+            matrix.zeroRows(
+                (matrix.getOwnershipRange()[0] + np.flatnonzero(~free)).astype(PETSc.IntType), entry
+            )
+        supplies = np.reshape([self.supply(load) for load in self.loads], (len(self.loads), self.size))
+        values = [[load.values.get(name, 0.0) for name in self._nodes] for load in self.loads]
+        loads = supplies * free + scale * np.reshape(values, (len(self.loads), len(rows))) @ rows
+
+        def solver_at(shift: float) -> Solver:
+            solver = functools.partial(solver_for, team=team, settings=self.settings, prefix="transport_")
+            return (
+                zone.solver(mass, shift, stiffness, solver)
+                if zone
+                else solver(combine(mass, shift, stiffness))
+            )
+
+        def ledger() -> Ledger:
+            others = np.zeros((len(supplies), len(ACCOUNTS) - 1))
+            supplied = total(team, np.column_stack([supplies.sum(1), others, -supplies @ rows.T]))
+            held, rates = (np.vstack(pair) for pair in zip(self._accounts(), reactions, strict=True))
+            return Ledger(team, held, rates, supplied)
+
+        return System(
+            team, mass, stiffness, gram, loads, free, self.settings, solver_at, functools.cache(ledger)
+        )
+
+    def supply(self, load: Load) -> Array:
+        """What a load adds to each row in the latest system, but for the values that it prescribes."""
+        vector, moments = np.zeros(self.size), load.moments
+        own = vector[: self.space.size]
         for name, concentration in load.inflows.items():
-            vector += concentration * assemble_vector(self._inflow_forms[name])
-        vector *= free
-        for name, value in load.values.items():
-            nodes = self._nodes[name][self._nodes[name] < self.space.size]
-            vector[nodes] += scale * value / self._shares[nodes]
+            if name in self._inflow_forms:
+                self._fill(self._carried, concentration)
+                own += assemble_vector(self._inflow_forms[name])
+            else:
+                joins = self.space.moments(concentration * self._water.joining.get(fold(name), 0.0))
+                moments = joins if moments is None else moments + joins
+        if moments is not None and self.stabilised:
+            density = np.linalg.solve(reference_mass(self.space), moments.T).T / self.grid.volumes[:, None]
+            self._density.x.array[self._density.function_space.dofmap.list] = density / self.capacity
+            own += assemble_vector(self._source_form)
+        elif moments is not None:
+            own += self.space.from_cells(moments) / self.capacity
         return vector
 
-    @cached_property
-    def _volumes(self) -> Array:
-        return self.grid.mesh.volumes(self.grid.cells)
+    @functools.cached_property
+    def _outflow_form(self) -> Any:
+        return self.grid.compile(self._outflow)
+
+    def _accounts(self) -> tuple[Array, Array]:
+        """The ledger's `held` and `rates` for the `ACCOUNTS`. They are integrals of their own, and no sums of
+        the matrices, so a budget that closes checks those."""
+        water, medium = self._water, self.medium
+
+        def integral(density: PerCell) -> Array:
+            return self.space.from_cells(self.space.moments(density)) / self.capacity
+
+        leaving = self._balance.leaving() if self._balance else assemble_vector(self._outflow_form)
+        none = np.zeros(self.space.size)
+        held = np.array([none, integral(medium.retardation * water.capacity), none, none])
+        rates = np.array(
+            [
+                none,
+                integral(water.storing),
+                integral(medium.decay * water.capacity),
+                leaving + integral(water.leaving),
+            ]
+        )
+        if self._zone:
+            stored, decayed = self._zone.accounts()
+            held, rates = (
+                np.hstack([held, [none, stored, none, none]]),
+                np.hstack([rates, [none, none, decayed, none]]),
+            )
+        return held, rates
+
+    def budget(self, load: Load, accounts: Array) -> Array:
+        """The `ACCOUNTS` of a load's columns, from the ledger's. What crosses a boundary whose value that
+        load
+        sets is released, and what crosses another has gone out."""
+        folded = np.vstack(
+            [
+                np.eye(len(ACCOUNTS)),
+                *([1, 0, 0, 0] if load.values.get(name) else [0, 0, 0, -1] for name in self._nodes),
+            ]
+        )
+        return self.capacity * accounts @ folded

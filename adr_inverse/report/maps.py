@@ -280,7 +280,7 @@ def _sites(table: pd.DataFrame, dimension: int) -> Sites:
     start = table.reindex(columns=list(AXES[:dimension])).to_numpy(dtype=float)
     end = table.reindex(columns=[f"{name}2" for name in AXES[:dimension]]).to_numpy(dtype=float)
     numbers = np.arange(1, len(table) + 1)
-    return Sites(numbers.astype(str), start, np.where(np.isnan(end), start, end), np.ones(len(table)))
+    return Sites.points(numbers.astype(str), start, end)
 
 
 def chosen_sites(layout: Layout) -> Figure:

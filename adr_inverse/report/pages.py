@@ -116,6 +116,8 @@ def _answers(results: Results) -> list[dict[str, Any]]:
             rows = histories[histories["source"] == name]
             answer["figure"] = embed(charts.history(rows, results.clock, results.unconstrained.get(name, [])))
         answer["rate"] = results.rates.set_index("source").loc[name]
+        masses = [] if results.masses is None else results.masses.to_dict("records")
+        answer["mass"] = next((own for own in masses if own["source"] == name), None)
         answer["timing"] = results.timing[results.timing["source"] == name].to_dict("records")
         answer["budget"] = sorted((total["budget"] or {}).items(), key=lambda pair: -pair[1])
         answers.append(answer)

@@ -49,6 +49,8 @@ def write_summary(path: Path, results: Results) -> None:
         for optional in ("truth", "limit", "exceedance"):
             if pd.isna(total.get(optional)):
                 total.pop(optional, None)
+    for name, mass in _keyed(results.masses, "source").items():
+        totals[name]["mass"] = mass
     summary = {
         "format_version": FORMAT_VERSION,
         "title": results.title,
@@ -60,6 +62,7 @@ def write_summary(path: Path, results: Results) -> None:
             name: _keyed(own.drop(columns="source"), "event")
             for name, own in results.timing.groupby("source")
         },
+        "mass_budget": _keyed(results.mass_budget, "source"),
         "outliers": results.outliers.to_dict("records"),
         "parameters": _keyed(results.parameters, "key"),
         "estimates": _keyed(results.estimates, "key"),
@@ -78,8 +81,8 @@ def write_summary(path: Path, results: Results) -> None:
     path.write_text(json.dumps(_plain(summary), indent=2, allow_nan=False) + "\n", encoding="utf-8")
 
 
-def _keyed(table: pd.DataFrame, key: str) -> dict[str, dict[Any, Any]]:
-    return {row.pop(key): row for row in table.to_dict("records")}
+def _keyed(table: pd.DataFrame | None, key: str) -> dict[str, dict[Any, Any]]:
+    return {} if table is None else {row.pop(key): row for row in table.to_dict("records")}
 
 
 def _plain(value: Any) -> Any:

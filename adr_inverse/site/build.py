@@ -12,10 +12,11 @@ from ..arrays import Array, groups
 from ..case import Case
 from ..case.clock import Clock
 from ..case.fields import Bump, Section
-from ..case.inputs import Rows, Sites, read_sites
+from ..case.inputs import Rows, Sites
 from ..case.plane import Plane
 from ..case.reader import Reader
 from ..case.readings import Measured, read_readings
+from ..case.sections import Domain
 from ..case.series import read_history
 from ..errors import suggest
 from ..maps import Maps
@@ -23,7 +24,10 @@ from ..meshing.files import data_files
 from ..meshing.mesh import Mesh
 from ..parallel import Team
 from . import geometry
-from .combinations import check_job
+from .coefficients import read_coefficients
+from .combinations import check_job, check_site
+from .flows import joining_waters, with_flow
+from .modflow import Aquifer, read_aquifer
 from .plausibility import judged
 from .site import Site
 from .sizes import require_memory
@@ -38,7 +42,12 @@ def prepare(source: Case | str | os.PathLike[str], job: str, team: Team, maps: M
     plane = Plane.of(case)
     flat = plane.flat(case) if plane else case
     # The case itself is not sent, since it may hold functions.
-    return Site(case=flat, given=case, **team.first(lambda: _read(flat, plane, job, maps)))
+    read = team.first(lambda: _read(flat, plane, job, maps))
+    return Site(case=_settled(flat, read["aquifer"]), given=case, **read)
+
+
+def _settled(case: Case, aquifer: Aquifer | None) -> Case:
+    return case.replace(geometry.settled_sources(case, aquifer)) if aquifer else case
 
 
 def _read(case: Case, plane: Plane | None, job: str, maps: Maps | None) -> dict[str, Any]:
@@ -62,7 +71,8 @@ def _read(case: Case, plane: Plane | None, job: str, maps: Maps | None) -> dict[
             tables[f"sources.{name}.on"] = site.clock.shares(source.on, _key(case, f"sources.{name}.on"))
     if site.measured and (count := site.measured.dropped):
         reader.warnings.append(f"{count:,} empty {'reading was' if count == 1 else 'readings were'} dropped.")
-    named = (case.resolve(name) for name in _file_names(case))
+    named = [case.resolve(name) for name in _file_names(case)]
+    named += site.aquifer.files if site.aquifer else ()
     files = tuple(dict.fromkeys(path for path in (case.file, *named) if path and os.path.isfile(path)))
     files += tuple(part for path in files for part in data_files(path) if part.is_file())
     warnings, notes = reader.findings()
@@ -82,15 +92,16 @@ def _file_names(value: Any, key: str = "") -> Iterator[Any]:
 
 
 def _with_mesh(reader: Reader, job: str) -> Site:
-    case, clock = reader.case, reader.clock
-    mesh = geometry.with_case_names(case, geometry.build_mesh(case, len(clock.nodes)))
+    aquifer = read_aquifer(reader) if reader.case.flow.kind == "modflow" else None
+    case, clock = _settled(reader.case, aquifer), reader.clock
+    mesh = aquifer.mesh if aquifer else geometry.build_mesh(case, len(clock.nodes))
+    mesh = geometry.with_case_names(case, mesh, joining_waters(case, aquifer))
     geometry.check_positions(case, mesh, bool(reader.plane and reader.plane.geographic))
     sites = Sites.points([], np.zeros((0, mesh.dimension)))
     if case.sensors.path is not None:
-        sites, table = read_sites(
-            reader, case.sensors.path, "sensors.path", mesh.dimension, case.sensors.sheet
+        sites, table = geometry.read_places(
+            reader, case.sensors.path, "sensors.path", case.sensors.sheet, mesh, aquifer
         )
-        geometry.require_inside(mesh, sites, table)
         if case.sensors.operator == "stencil":
             table.require(
                 (sites.start == sites.end).all(1), "sensor", "is a line, but a stencil needs a point."
@@ -99,21 +110,23 @@ def _with_mesh(reader: Reader, job: str) -> Site:
             geometry.require_inside(
                 mesh, sites, table, "Its whole cluster must fit: move it, or lower sensors.spacing."
             )
-    site = Site(case, clock, sites, Rows.regular(0, np.zeros(0)), mesh, placed=len(sites))
+    site = Site(case, clock, sites, Rows.regular(0, np.zeros(0)), mesh, placed=len(sites), aquifer=aquifer)
+    site = replace(site, degree=(aquifer or case.domain or Domain()).degree)
     site = _with_candidates(reader, site) if job == "design" else _with_rows(reader, site, job)
     if case.predictions and job == "run":
-        places, table = read_sites(
-            reader, case.predictions.path, "predictions.path", mesh.dimension, case.predictions.sheet
+        places, _ = geometry.read_places(
+            reader, case.predictions.path, "predictions.path", case.predictions.sheet, mesh, aquifer
         )
-        geometry.require_inside(mesh, places, table)
         wanted = Rows.regular(
             len(places), clock.listed(case.predictions.times, _key(case, "predictions.times"))
         )
         site = replace(
             site, sites=sites.join(places), rows=site.rows.join(wanted, len(sites)), predicted=len(wanted)
         )
-    require_memory(case, len(mesh.points), mesh.dimension, len(site.sites), len(site.rows), len(clock.nodes))
-    tables: dict[str, Any] = {}
+    require_memory(
+        case, len(mesh.points), mesh.dimension, site.degree, len(site.sites), len(site.rows), len(clock.nodes)
+    )
+    tables: dict[str, Any] = read_coefficients(reader, mesh, aquifer)
     for key in ("truth", "known"):
         state = getattr(case.initial, key)
         if not (
@@ -123,9 +136,9 @@ def _with_mesh(reader: Reader, job: str) -> Site:
             or (key == "truth" and case.initial.sampled)
         ):
             tables[f"initial.{key}"] = geometry.read_state(reader, state, f"initial.{key}", mesh)
-    if case.flow.path is not None:
-        tables["flow"] = geometry.read_flow(reader, mesh)
-    return replace(site, tables=tables)
+    site = with_flow(reader, replace(site, tables=tables))
+    check_site(site)
+    return site
 
 
 def _default_spacing(mesh: Mesh) -> float:
@@ -211,10 +224,9 @@ def _with_candidates(reader: Reader, site: Site) -> Site:
             geometry.holds(mesh, points)
         )
     else:
-        candidates, table = read_sites(
-            reader, design.candidates, "design.candidates", mesh.dimension, design.sheet
+        candidates, _ = geometry.read_places(
+            reader, design.candidates, "design.candidates", design.sheet, mesh, site.aquifer
         )
-        geometry.require_inside(mesh, candidates, table)
     allowed = np.ones(len(candidates), dtype=bool)
     for index, corners in enumerate(design.forbidden):
         if {len(corner) for corner in corners} != {mesh.dimension}:

@@ -1,6 +1,9 @@
 """What each job needs from a case, and the features that cannot be combined."""
 
+import numpy as np
+
 from ..case import Case
+from .site import Site
 
 
 def check_job(case: Case, job: str, has_maps: bool) -> None:
@@ -25,7 +28,7 @@ def check_job(case: Case, job: str, has_maps: bool) -> None:
             "must be a number with saved maps.",
         )
     else:
-        for key in ("domain", "transport", "time"):
+        for key in ("domain", "transport", "time")[case.flow.kind == "modflow" :]:
             need(getattr(case, key), key, f"is missing. Add the table [{key}].")
         need(
             case.sensors.path is not None or job == "design",
@@ -64,23 +67,40 @@ def check_job(case: Case, job: str, has_maps: bool) -> None:
             f"needs exact transport. Give {next(iter(uncertain), '')} as a number.",
         )
     if operator != "point":
+        storage = bool(case.transport and case.transport.storage)
         extras = {
             "predictions": case.predictions,
             "initial.infer": case.initial.infer,
             "design": job == "design",
             **uncertain,
         }
-        for key, used in (extras | {"model_error": case.model_error, "flow.kind": case.flow.changes}).items():
+        for key, used in (extras | {"model_error": case.model_error, "transport.storage": storage}).items():
             need(
                 not used, key, f'needs sensors.operator = "point", not "{operator}". Change one or the other.'
             )
-    if operator == "stencil" and case.transport and case.domain and len((case.domain.box or [[0, 0]])[0]) > 1:
-        isotropic = case.transport.longitudinal_dispersivity == case.transport.transverse_dispersivity == 0
-        need(
-            isotropic,
-            "sensors.operator",
-            "a stencil cannot follow dispersivity in 2D or 3D. Use point readings.",
-        )
     if job == "design":
         need(case.design, "design", "is missing. Add the table [design].")
         need(unknown, "sources", "is missing. A design needs a source to infer.")
+
+
+def check_site(site: Site) -> None:
+    """What can be judged only once the flow and the coefficients have been read."""
+    case, operator = site.case, site.case.sensors.operator
+    if site.changes and case.time and case.time.scheme == "galerkin":
+        raise case.refuse("time.scheme", '"galerkin" needs a steady flow. Remove it to use the default.')
+    if site.changes and operator != "point":
+        raise case.refuse(
+            "flow.kind", f'needs sensors.operator = "point", not "{operator}". Change one or the other.'
+        )
+    if operator != "stencil":
+        return
+    given = {key: site.coefficient(key) for key in case.coefficients() if key.startswith("transport")}
+    if site.mesh.dimension > 1 and any(np.any(own) for key, own in given.items() if "dispersivity" in key):
+        raise case.refuse(
+            "sensors.operator", "a stencil cannot follow dispersivity in 2D or 3D. Use point readings."
+        )
+    if case.flow.is_flux or site.lateral or any(map(np.ndim, given.values())):
+        raise case.refuse(
+            "sensors.operator",
+            "a stencil needs uniform coefficients and no joining water. Use point readings.",
+        )

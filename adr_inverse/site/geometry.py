@@ -11,22 +11,19 @@ from ..arrays import Array
 from ..case import Case
 from ..case.fields import Bump
 from ..case.headers import fold
-from ..case.inputs import Sites, columns_of, coordinates, velocities
+from ..case.inputs import Sites, coordinates, read_sites
 from ..case.quantities import measures
 from ..case.reader import Reader
-from ..case.series import read_log
 from ..case.tables import Table
-from ..errors import InputError, suggest
+from ..errors import suggest
 from ..meshing import files, imported
 from ..meshing.box import mesh_box
 from ..meshing.locate import locate, probes
 from ..meshing.mesh import Mesh, facet_keys
-from ..meshing.readers import SUFFIXES
 from ..progress import stage
+from .coefficients import ELSEWHERE
+from .modflow import Aquifer
 from .sizes import require_memory
-
-NOTABLE_DIVERGENCE = 0.5
-NOTABLE_LEAKAGE = 0.05
 
 
 def build_mesh(case: Case, nodes: int) -> Mesh:
@@ -43,6 +40,7 @@ def build_mesh(case: Case, nodes: int) -> Mesh:
             case,
             min(float(np.prod(np.ptp(box, axis=0) / domain.cell_size + 1)), 1e30),
             box.shape[1],
+            domain.degree,
             1,
             1,
             nodes,
@@ -70,24 +68,32 @@ def build_mesh(case: Case, nodes: int) -> Mesh:
     return mesh
 
 
-def with_case_names(case: Case, mesh: Mesh) -> Mesh:
-    """The mesh with just the boundaries and regions that the case names, under the case's spelling."""
+def with_case_names(case: Case, mesh: Mesh, waters: list[str]) -> Mesh:
+    """The mesh with just the boundaries and regions that the case names, under the case's spelling. An inlet
+    may also be one of the `waters` that join inside."""
 
     def find(key: str, name: str, known: dict[str, Array], kind: str) -> Array:
         matches = [name] if name in known else [other for other in known if fold(other) == fold(name)]
         if len(matches) != 1:
-            raise case.refuse(key, f"the mesh has no {kind} '{name}'. {suggest(name, known)}")
+            offered = [*known, *waters * (kind == "boundary" and not key.startswith("flow"))]
+            raise case.refuse(key, f"the mesh has no {kind} '{name}'. {suggest(name, offered)}")
         return known[matches[0]]
 
-    flow = [
-        (f"flow.{key}", name) for key in ("walls", "inlets", "outlets") for name in getattr(case.flow, key)
-    ]
+    keys = ("walls", "inlets", "outlets", "heads")
+    flow = [(f"flow.{key}", name) for key in keys for name in getattr(case.flow, key)]
     inlets = [
         (f"sources.{name}.boundary", source.boundary)
         for name, source in case.sources.items()
         if source.boundary
     ]
+    inside = set(map(fold, waters)) - set(map(fold, mesh.boundaries))
+    for name, boundary in case.boundaries.items():
+        if fold(name) in inside and boundary.inflow is None:
+            raise case.refuse(
+                f"boundaries.{name}", "is water that joins inside. Give what it carries as `inflow`."
+            )
     transport = [("boundaries", name) for name in case.boundaries] + inlets
+    transport = [(key, name) for key, name in transport if fold(name) not in inside]
     boundaries = {name: find(key, name, mesh.boundaries, "boundary") for key, name in flow + transport}
     for uses in (flow, transport):
         for at, (key, name) in enumerate(uses):
@@ -103,12 +109,52 @@ def with_case_names(case: Case, mesh: Mesh) -> Mesh:
                 raise case.refuse(
                     key, f"'{name}' runs through the inside of the mesh. Name a part of its outer boundary."
                 )
-    regions = {
-        s.region: find(f"sources.{name}.region", s.region, mesh.regions, "region")
-        for name, s in case.sources.items()
-        if s.region
-    }
+    uses = [(f"sources.{name}.region", own.region) for name, own in case.sources.items() if own.region]
+    for key, given in case.coefficients().items():
+        uses += [(key, name) for name in given if fold(name) != ELSEWHERE] if isinstance(given, dict) else []
+    known = mesh.regions | _boxed_regions(case, mesh)
+    regions = {name: find(key, name, known, "region") for key, name in uses}
+    for key, name in uses:
+        if key.startswith("sources") and not len(regions[name]):
+            raise case.refuse(key, f"'{name}' has no wet cell. Choose another.")
     return replace(mesh, boundaries=boundaries, regions=regions)
+
+
+def _boxed_regions(case: Case, mesh: Mesh) -> dict[str, Array]:
+    """The cells whose centroids lie in each box. In 3D, a box of two coordinates takes the whole depth."""
+    regions = {}
+    for name, corners in case.domain.regions.items() if case.domain else ():
+        if (
+            len(corners[0]) != len(corners[1])
+            or not min(mesh.dimension, 2) <= len(corners[0]) <= mesh.dimension
+        ):
+            raise case.refuse(f"domain.regions.{name}", f"needs corners with {mesh.dimension} coordinates.")
+        places = (mesh.centroids + mesh.origin)[:, : len(corners[0])]
+        within = (places >= np.min(corners, axis=0)) & (places <= np.max(corners, axis=0))
+        regions[name] = np.flatnonzero(within.all(1))
+        if not len(regions[name]):
+            raise case.refuse(
+                f"domain.regions.{name}", "holds no cell's centre. Widen it, or refine the mesh."
+            )
+    return regions
+
+
+def settled_sources(case: Case, aquifer: Aquifer) -> dict[str, Any]:
+    """Changes that put the sources' centres in a MODFLOW model's mesh. One above the water goes down to
+    it."""
+    changes: dict[str, Any] = {}
+    for name, source in case.nominal().sources.items():
+        key, given = f"sources.{name}.centre", case.sources[name].centre or ()
+        if len(given) == 3 and aquifer.mesh.dimension == 2:
+            changes[key] = list(given[:2])
+        elif len(given) == 2 and aquifer.mesh.dimension == 3:
+            raise case.refuse(
+                key, "needs z, since the model has layers. Any z above the water table will do."
+            )
+        elif len(given) == 3 and isinstance(given[2], float):
+            point, side = aquifer.settled(np.array([source.centre]))
+            changes |= {f"{key}[2]": point[0, 2]} if side[0] >= 0 else {}
+    return changes
 
 
 def check_positions(case: Case, mesh: Mesh, in_degrees: bool) -> None:
@@ -124,13 +170,19 @@ def check_positions(case: Case, mesh: Mesh, in_degrees: bool) -> None:
                 key, f"has {len(vector)} components, but the mesh is {mesh.dimension}D. Correct one of them."
             )
     for key, dimension in (("area", 1), ("thickness", 2)):
+        if getattr(case.transport, key) != 1 and case.flow.kind in ("river", "modflow"):
+            raise case.refuse(
+                f"transport.{key}", f'comes from the flow with kind = "{case.flow.kind}". Remove it.'
+            )
         if getattr(case.transport, key) != 1 and mesh.dimension != dimension:
             remedy = ("Give the cross-section as `area`", "Give `thickness`", "Remove it")[mesh.dimension - 1]
             raise case.refuse(
                 f"transport.{key}", f"is for {dimension}D, but the mesh is {mesh.dimension}D. {remedy}."
             )
-    if case.flow.solved and mesh.dimension == 1:
+    if case.flow.viscous and mesh.dimension == 1:
         raise case.refuse("flow.kind", 'a 1D flow is uniform. Use kind = "uniform".')
+    if case.flow.kind == "river" and mesh.dimension > 1:
+        raise case.refuse("flow.kind", "a river is 1D. Give a domain such as box = [[0], [1000]].")
     sought = " ".join(key for key, prior in case.uncertain().items() if prior.truth is None)
     for name, source in case.true().sources.items():
         if not source.placed:
@@ -151,6 +203,23 @@ def holds(mesh: Mesh, points: Array) -> Array:
     return locate(mesh, points - mesh.origin)[0] >= 0
 
 
+def read_places(
+    reader: Reader, given: Any, key: str, sheet: str | None, mesh: Mesh, aquifer: Aquifer | None
+) -> tuple[Sites, Table]:
+    """A table of sites, which must lie in the domain. In a MODFLOW model, lines end at the water table."""
+    sites, table = read_sites(reader, given, key, mesh.dimension, sheet)
+    if aquifer and mesh.dimension == 3:
+        (start, first), (end, second) = aquifer.settled(sites.start), aquifer.settled(sites.end)
+        table.require(
+            first * second < 1,
+            "sensor",
+            "lies above the water table or below the model. Check its elevation.",
+        )
+        sites = replace(sites, start=start, end=end)
+    require_inside(mesh, sites, table)
+    return sites, table
+
+
 def require_inside(mesh: Mesh, sites: Sites, table: Table, remedy: str = "Move it.") -> None:
     """`sites` may be several for each row of `table`."""
     inside = ~probes(mesh, sites.start, sites.end).outside & holds(mesh, sites.start) & holds(mesh, sites.end)
@@ -159,55 +228,6 @@ def require_inside(mesh: Mesh, sites: Sites, table: Table, remedy: str = "Move i
         "sensor",
         f"lies outside the domain or inside an obstacle. {remedy}",
     )
-
-
-def read_flow(reader: Reader, mesh: Mesh) -> Any:
-    """A log's (times, velocities), or an imported field at the vertices."""
-    case = reader.case
-    source = case.resolve(case.flow.path)
-    if case.flow.kind == "log":
-        return read_log(reader, mesh.dimension)
-    if isinstance(source, Path) and source.suffix.lower() in SUFFIXES:
-        if reader.plane and reader.plane.geographic:
-            raise case.refuse("flow.path", "a site in degrees needs its flow as a table. Export it as one.")
-        velocity, inactive = imported.velocity_from_mesh_file(mesh, source, case.flow.field)
-    else:
-        table = reader.table(source, "flow.path", ["x", "vx"], case.flow.sheet)
-        values = velocities(reader, table, columns_of(table, mesh.dimension, "v"))
-        if (inactive := int(np.isnan(values).any(1).sum())) == len(values):
-            raise InputError(f"{table.origin}: no row has every component of the velocity. Fill them in.")
-        velocity = imported.from_points(
-            mesh, coordinates(reader, table, mesh.dimension), values, table.origin
-        )
-    if inactive:
-        reader.warnings.append(
-            f"The imported flow has no velocity at {inactive:,} points, which take that of their "
-            "neighbours. If no fluid moves there, leave them out of the domain."
-        )
-    quality = imported.flow_quality(mesh, velocity, list(mesh.boundaries))
-    divergence = (
-        f"The imported flow's mean divergence is {quality['divergence']:.2g} "
-        "of its mean speed over the domain's size"
-    )
-    leakage = (
-        "The imported flow's wall leakage, across boundaries that the case does not name, "
-        f"is {quality['wall_leakage']:.1%} of its mean speed"
-    )
-    findings = [
-        (
-            quality["divergence"] > NOTABLE_DIVERGENCE,
-            divergence,
-            "so it does not conserve mass. Export it on a finer grid.",
-        ),
-        (
-            quality["wall_leakage"] > NOTABLE_LEAKAGE,
-            leakage,
-            "so fluid leaves and enters clean there. Name the open ones in [boundaries].",
-        ),
-    ]
-    for bad, text, more in findings:
-        (reader.warnings if bad else reader.notes).append(f"{text}, {more}" if bad else f"{text}.")
-    return velocity
 
 
 def read_state(reader: Reader, given: Any, key: str, mesh: Mesh) -> Array:

@@ -11,6 +11,7 @@ from ..case.reader import listed
 from ..meshing.locate import locate
 from ..meshing.mesh import Mesh
 from ..meshing.seams import components
+from .flows import known_water
 from .site import Site
 
 UNREACHED = 14.0  # e-folds: a millionth of the concentration at the source
@@ -24,7 +25,7 @@ def source_points(mesh: Mesh, source: Any) -> Array | None:
     """A source's centre, or points along its boundary or region, in the user's coordinates."""
     if source.centre:
         return np.array([source.centre], dtype=float)
-    if not (source.boundary or source.region):
+    if not (source.boundary in mesh.boundaries or source.region):
         return None
     points = (
         mesh.points[np.unique(mesh.boundaries[source.boundary])]
@@ -46,26 +47,32 @@ class Journeys:
 
     @classmethod
     def of(cls, site: Site) -> "Journeys | None":
-        """None for a flow that is a function."""
-        case: Any = site.case.nominal()
-        flow, axes, given = case.flow, np.eye(site.mesh.dimension), case.transport
-        if flow.function:
+        """None for a flow that is a function, or whose speed takes a solve."""
+        site = replace(site, case=site.case.nominal())
+        flow: Any = site.case.flow
+        axes = np.eye(site.mesh.dimension)
+        if flow.function or flow.kind == "darcy":
             return None
         found = np.array([flow.velocity or 0 * axes[0]])
-        if flow.solved:  # its course is not known yet
+        if flow.viscous:  # its course is not known yet
             found = np.vstack([axes, -axes]) * max(
                 map(np.linalg.norm, [*flow.walls.values(), *flow.inlets.values()])
             )
+        elif flow.is_flux:
+            times = np.linspace(site.clock.nodes[0], site.clock.nodes[-1], 5 if site.changes else 2)
+            waters: list[Any] = [known_water(site, *pair) for pair in itertools.pairwise(times)]
+            found = np.vstack([water.velocity for water in waters]) / flow.scale
         elif flow.path is not None:
-            found = site.tables["flow"][1] if flow.changes else site.tables["flow"]
+            found = site.tables["flow"][1] if site.changes else site.tables["flow"]
         speeds = np.linalg.norm(found := flow.scale * found, axis=1)
         fan = list(itertools.product(range(-2, 3), repeat=len(axes)))
         headings = found / (speeds[:, None] + 1e-300)
         found = found[np.unique([np.argmax(own @ way) for own in (found, headings) for way in fan])]
-        spreading = max(given.longitudinal_dispersivity, given.transverse_dispersivity)
-        return cls(
-            found, float(speeds.mean()), given.diffusivity + spreading * speeds.mean(), given.retardation
+        diffusivity, along, across, retardation = (
+            float(np.mean(site.coefficient(f"transport.{key}")))
+            for key in ("diffusivity", "longitudinal_dispersivity", "transverse_dispersivity", "retardation")
         )
+        return cls(found, float(speeds.mean()), diffusivity + max(along, across) * speeds.mean(), retardation)
 
     def time(self, distance: Any) -> Any:
         """When a pulse peaks at that distance."""
@@ -154,8 +161,7 @@ def _disproportion(site: Site, way: str, time: float) -> str:
 
 def _pieces(site: Site, places: dict[str, Array], sensors: Array, needed: bool) -> tuple[str, ...]:
     mesh, domain = site.mesh, site.case.domain
-    assert domain is not None
-    if domain.mesh is None and not domain.obstacles:
+    if domain is None or (domain.mesh is None and not domain.obstacles):
         return ()
     piece = components(len(mesh.points), [mesh.cells])[mesh.cells[:, 0]]
     if (count := len(np.unique(piece))) == 1:

@@ -1,5 +1,6 @@
 """Everything that a job knows before it solves anything."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -17,16 +18,20 @@ from ..case.readings import Measured
 from ..case.series import History
 from ..maps import Maps
 from ..meshing.mesh import Mesh
+from .coefficients import per_cell
 from .geometry import holds
+from .modflow import Aquifer
 from .stencil import Stencil
+from .water import PerCell
 
 
 @dataclass(frozen=True)
 class Site:
     """`rows` are the readings, followed by `predicted` rows that are only to be predicted.
 
-    `tables` holds what the case's other tables gave, by key: histories at the time nodes, and fields at
-    the mesh's vertices. `doses` are the histories whole. `case` has its positions in the `plane`, if there
+    `tables` holds what the case's other tables gave, by key: histories at the time nodes, fields at the
+    mesh's vertices, and coefficients in its cells. `doses` are the histories whole. `case` has its positions
+    in the `plane`, if there
     is one, and `given` is the case as the user wrote it. A site has either a `mesh` or the user's own
     `maps`.
     """
@@ -41,6 +46,14 @@ class Site:
     predicted: int = 0
     placed: int = 0
     """How many of `sites` hold a sensor. The rest are candidates, or places to predict at."""
+    degree: int = 1
+    aquifer: Aquifer | None = None
+    changes: bool = False
+    """Whether the flow changes in time."""
+    lateral: bool = False
+    """Whether water joins and leaves where a given velocity diverges."""
+    pumped: Array | None = None
+    """For each cell, a label of the well that draws on it, or −1."""
     stencil: Stencil | None = None
     tables: dict[str, Any] = field(default_factory=dict)
     doses: dict[str, History] = field(default_factory=dict)
@@ -56,6 +69,15 @@ class Site:
     def mesh(self) -> Mesh:
         assert self.domain is not None
         return self.domain
+
+    def coefficient(self, key: str) -> PerCell:
+        """One of the case's `coefficients`, which must hold plain numbers. Zero if it is not given."""
+        return per_cell(self.case, key, self.mesh, self.tables)
+
+    @property
+    def capacity(self) -> PerCell:
+        """The water in a unit of the mesh, by the case's [transport]."""
+        return math.prod(self.coefficient(f"transport.{key}") for key in ("porosity", "thickness", "area"))
 
     @property
     def unknown_sources(self) -> list[str]:

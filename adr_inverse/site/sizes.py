@@ -33,10 +33,10 @@ def fits_direct(
 
 
 def expected_bytes(
-    case: Case, vertices: float, dimension: int, sensors: int, readings: int, nodes: int
+    case: Case, vertices: float, dimension: int, degree: int, sensors: int, readings: int, nodes: int
 ) -> float:
     """A rough figure for the peak of a run on one rank."""
-    size = unknowns(vertices, dimension, case.domain.degree if case.domain else 1)
+    size = unknowns(vertices, dimension, degree)
     columns = nodes * max(len(case.sources), 1)
     fields = 150 + (0 if case.initial.known is not None else min(readings, 35 * min(sensors, 100)))
     mesh = (
@@ -44,20 +44,21 @@ def expected_bytes(
         + 8 * size * fields
         + factor_bytes(min(size, LARGEST_DIRECT[dimension]), dimension)
     )
-    if case.flow.solved and dimension > 1:
+    if case.flow.viscous and dimension > 1:
         mesh += flow_unknowns(vertices, dimension) * (2500, 4500)[dimension - 2]
     maps = 8 * readings * (columns + min(fields, size)) * (5 + 20 * len(case.uncertain()))
     return 3e8 + mesh + maps + 8 * 16 * columns**2
 
 
 def require_memory(
-    case: Case, vertices: float, dimension: int, sensors: int, readings: int, nodes: int
+    case: Case, vertices: float, dimension: int, degree: int, sensors: int, readings: int, nodes: int
 ) -> None:
-    needed, available = expected_bytes(case, vertices, dimension, sensors, readings, nodes), available_bytes()
+    needed = expected_bytes(case, vertices, dimension, degree, sensors, readings, nodes)
+    available = available_bytes()
     if needed > available:
         raise case.refuse(
             "too big for memory",
             f"{vertices:,.0f} vertices, {nodes - 1:,} steps and {readings:,} readings "
             f"need about {needed / 2**30:,.1f} GB, and this job may use {available / 2**30:,.1f}. "
-            "Raise domain.cell_size, or lower time.steps or the number of readings.",
+            "Coarsen the mesh (domain.cell_size), or lower time.steps or the number of readings.",
         )

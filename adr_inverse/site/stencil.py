@@ -1,5 +1,6 @@
 """The PDE operator from a cluster of point sensors, by central differences in space and time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,6 @@ import scipy.sparse as sparse
 from ..arrays import Array
 from ..case.clock import Clock
 from ..case.inputs import AXES, Rows, Sites
-from ..case.sections import Transport
 
 
 def clusters(centres: Sites, spacing: float) -> Sites:
@@ -49,9 +49,10 @@ class Stencil:
         found = np.minimum(np.searchsorted(keys, wanted - 1e-6 * lag), len(keys) - 1)
         return cls(found[(np.abs(keys[found] - wanted) <= 1e-6 * lag).all(1)], spacing, lag)
 
-    def weights(self, velocity: Array, transport: Transport, count: int) -> Any:
+    def weights(self, velocity: Array, coefficient: Callable[[str], Any], count: int) -> Any:
         """R ∂c/∂t + v·∇c − D Δc + λc, sparse on `count` readings. `velocity` is (values, dimension)."""
-        given: dict[str, Any] = dict(transport)
+        keys = ("retardation", "diffusivity", "longitudinal_dispersivity", "decay")
+        given = {key: coefficient(f"transport.{key}") for key in keys}
         spread = (
             given["diffusivity"] + given["longitudinal_dispersivity"] * np.linalg.norm(velocity, axis=1)
         ) / self.spacing**2

@@ -59,7 +59,9 @@ def check(case: Case | str | os.PathLike[str], *, comm: Any = None) -> Checked:
         vertices, dimension = site.domain.points.shape if site.domain else (0, 1)
         if site.domain:
             counts = {"vertices": vertices, "cells": len(site.domain.cells)} | counts
-        memory = sizes.expected_bytes(loaded, vertices, dimension, len(site.sites), len(site.rows), nodes)
+        memory = sizes.expected_bytes(
+            loaded, vertices, dimension, site.degree, len(site.sites), len(site.rows), nodes
+        )
         return Checked(counts, memory, [*site.warnings, *site.notes], _understood(site))
 
 

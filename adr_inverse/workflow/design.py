@@ -133,4 +133,9 @@ def _table(sites: Sites) -> pd.DataFrame:
     columns = dict(zip(AXES, sites.start.T, strict=False))
     if (sites.start != sites.end).any():
         columns |= {f"{axis}2": values for axis, values in zip(AXES, sites.end.T, strict=False)}
+    if sites.screened.any():
+        columns |= {
+            key: np.where(sites.screened, columns[own], np.nan)
+            for key, own in (("top", "z"), ("bottom", "z2"))
+        }
     return pd.DataFrame({"sensor": sites.names, **columns, "cost": sites.cost})

@@ -1,6 +1,6 @@
 """Check a posterior against its chains and its readings, and say in words what is wrong with it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,7 @@ from ..bayes import verdict
 from ..design import Projection
 from ..inference.convergence import HISTORY_R_HAT, Mixing
 from ..inference.emulator import WORST_ERROR
-from ..inference.errors import DISPERSION, SPEED, STORAGE, estimates_background
+from ..inference.errors import DISPERSION, SPEED, STAY, STORAGE, estimates_background
 from ..inference.formulation import Formulation
 from ..inference.posterior import Fit, Posterior
 from ..site import Site
@@ -259,7 +259,21 @@ class Findings:
                         "allow for that."
                     )
         if STORAGE in fit.estimates and np.mean(np.asarray(fit.estimates[STORAGE]) > 0) > 0.99:
-            self.notes.append("The curves have the tails of a storage zone. The results allow for that.")
+            exchange, stay = (np.asarray(fit.estimates[key]) for key in (STORAGE, STAY))
+            retardation = (
+                np.mean(replace(self.site, case=case.nominal()).coefficient("transport.retardation"))
+                if self.site.domain
+                else 1.0
+            )
+            ratio, exchange = retardation * np.median(exchange * stay), retardation * np.median(exchange)
+            remedy = (
+                "Give transport.storage's numbers priors"
+                if case.transport and case.transport.storage
+                else f"Try transport.storage = {{ ratio = {ratio:.2g}, exchange = {exchange:.2g} }}, best as priors"
+            )
+            self.notes.append(
+                f"The curves have the tails of a storage zone. The results allow for that. {remedy}."
+            )
         if fit.mesh_error is not None:
             ratio = self.figures["discretisation_error"] = rms(
                 fit.mesh_error[:count] @ np.r_[histories, 1] / fit.sd

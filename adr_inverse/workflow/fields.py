@@ -17,6 +17,7 @@ from ..results import Fields, Results, Scene
 from ..site import Site
 from ..site.plausibility import source_points
 from .labels import labels_of
+from .masses import counted_histories, inlet_masses, mass_budget
 from .model import Model
 
 
@@ -78,20 +79,30 @@ def plume_fields(model: Model, histories: Gaussian) -> Fields:
 def with_site(results: Results, site: Site, model: Model, posterior: Posterior, with_fields: bool) -> Results:
     """The `results` with what only the PDE can add, at the draw of the numbers that is nearest their
     median."""
+    scores = np.zeros(0)
     if site.case.uncertain():
         draws = np.concatenate(list(posterior.numbers))
-        model = model.varied(site.case.at(draws[np.abs(draws - np.median(draws, axis=0)).sum(1).argmin()]))
+        scores = draws[np.abs(draws - np.median(draws, axis=0)).sum(1).argmin()]
+        model = model.varied(site.case.at(scores))
     if posterior.fit and posterior.fit.start:
         results = _with_initial_state(results, model, posterior.fit.start, posterior.fit.field_sd)
     outside = [
         f"Only {share:.0%} of the footprint of '{name}' lies in the domain, so only that share of "
         "its total was released into it."
-        for name, share in zip(site.unknown_sources, model.sources(with_fields)["inside"], strict=True)
+        for name, share in zip(site.unknown_sources, model.sources(True)["inside"], strict=True)
         if share < 0.98
     ]
     scene = model.team.share(scene_of(model))
     fields = model.team.first(lambda: plume_fields(model, posterior.moments())) if with_fields else None
-    return replace(results, scene=scene, fields=fields, warnings=results.warnings + outside)
+    histories = counted_histories(site, posterior)
+    return replace(
+        results,
+        scene=scene,
+        fields=fields,
+        mass_budget=mass_budget(model, histories.mean(0)),
+        masses=inlet_masses(site, model, posterior, scores),
+        warnings=results.warnings + outside,
+    )
 
 
 def _with_initial_state(results: Results, model: Model, belief: Gaussian, scale: float) -> Results:

@@ -13,11 +13,13 @@ from ..results import Results
 from ..site import Site
 
 _KINDS = {
-    "speed": r"flow\.(velocity|walls|inlets).*",
-    "diffusivity": r".*(diffusivity|viscosity)",
-    "frequency": r".*(decay|exchange)",
-    "length": r".*(dispersivity|thickness|\.width|\.centre\[\d\])",
-    "area": r"transport\.area",
+    "": r"(?!flow\.walls|flow\.inlets).*\.scale",
+    "speed": r"flow\.(velocity|walls|inlets|\w*conductivity|recharge).*",
+    "discharge": r"flow\.(discharge|wells\..*)",
+    "diffusivity": r"transport\.diffusivity.*|flow\.viscosity",
+    "frequency": r"(transport|discrepancy)\.(storage\.)?(decay|exchange).*",
+    "length": r"transport\.(\w+_dispersivity|thickness).*|flow\.heads.*|.*(\.width|\.centre\[\d\])",
+    "area": r"(transport|flow)\.area.*",
     "time": r"(?!initial).*(\.length|\.stay)",
     "concentration": r"(boundaries|initial)\..*",
     "reading": r"readings\.(noise_sd|background|(drift|offsets)\.sd)|discrepancy\.sd",
@@ -30,7 +32,7 @@ def labels_of(case: Case) -> dict[str, str]:
         return {}
     found = case.units.labels
     per_time = f"/{case.units.time}" * (case.sensors.operator != "point")
-    return found | {"reading": found["concentration"] + per_time, "area": f"{case.units.length}²"}
+    return found | {"reading": found["concentration"] + per_time}
 
 
 def in_degrees(site: Site, table: pd.DataFrame) -> pd.DataFrame:

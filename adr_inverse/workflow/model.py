@@ -61,17 +61,18 @@ class Model:
             lambda: Space(_once(self._shared, "grid", lambda: Grid(self.site.mesh, self.team)), degree),
         )
 
-    def _discretise(self, extra_degree: int) -> "Discretisation":
+    def _discretise(
+        self, extra_degree: int = 0, factors: tuple[float, float] = (1.0, 1.0)
+    ) -> "Discretisation":
         from ..assembly.discretisation import Discretisation
 
-        assert self.case.domain is not None
         return Discretisation(
-            self.site, self.space(self.case.domain.degree + extra_degree), self._solved_velocity
+            self.site, self.space(self.site.degree + extra_degree), self._solved_flow, factors
         )
 
     @cached_property
     def problem(self) -> "Discretisation":
-        return self._discretise(0)
+        return self._discretise()
 
     @cached_property
     def stages(self) -> Stages:
@@ -80,41 +81,46 @@ class Model:
         return Stages(self.site, self.team, _once(self._shared, "mesh", lambda: cache.fingerprint(*parts)))
 
     @cached_property
-    def _flow(self) -> Array:
-        """Velocity components and pressure at all P2 nodes, for the latest flow on this mesh."""
+    def _flow(self) -> Arrays:
+        """A flow that takes a solve. The latest on this mesh is kept."""
+        mesh = self.site.mesh
 
-        def compute() -> Arrays:
+        def viscous() -> Arrays:
+            """`flow` holds the velocity's components and the pressure, at all P2 nodes."""
             from ..pde.flow import solve_flow
 
-            space, mesh = self.space(2), self.site.mesh
+            space = self.space(2)
             settings = self.problem.settings(
                 sizes.flow_unknowns(len(mesh.points), mesh.dimension), sizes.LARGEST_DIRECT_FLOW
             )
             values = np.column_stack(solve_flow(space, self.case.flow, settings))
             return {"flow": self.team.share(space.gather(values[: space.size].T))}
 
+        def darcy() -> Arrays:
+            from ..assembly.current import darcy_flow
+
+            settings = self.problem.settings(mesh.cells.size / 2, sizes.LARGEST_DIRECT_PRIOR)
+            return darcy_flow(self.site, self.problem.grid, settings)
+
         key = cache.fingerprint(self.stages.flow)
         if self._shared.get("flow", [None])[0] != key:
-            self._shared["flow"] = (
-                key,
-                self.stages.result("Solving the flow", self.stages.flow, compute)["flow"],
-            )
+            solve = viscous if self.case.flow.viscous else darcy
+            self._shared["flow"] = key, self.stages.result("Solving the flow", self.stages.flow, solve)
         return self._shared["flow"][1]
 
-    def _solved_velocity(self) -> tuple["Space", Array]:
-        return self.space(2), self._flow[:-1, self.space(2).order_with_ghosts].T
+    def _solved_flow(self) -> dict[str, Any]:
+        return self._flow | ({"space": self.space(2)} if self.case.flow.viscous else {})
 
     @cached_property
     def flow_fields(self) -> Arrays:
-        """The velocity, and the pressure if there is one, at the vertices."""
+        """The velocity at the vertices, with the pressure or the head if that was solved for."""
         mesh, flow = self.site.mesh, self.case.flow
-        if flow.solved:
+        if flow.viscous:
             scale: Any = flow.scale
-            return {
-                "velocity": scale * self._flow[:-1, : len(mesh.points)].T,
-                "pressure": self._flow[-1, : len(mesh.points)],
-            }
-        return self.stages.result(
+            values = self._flow["flow"][:, : len(mesh.points)]
+            return {"velocity": scale * values[:-1].T, "pressure": values[-1]}
+        heads = {"head": mesh.at_vertices(self._flow["head"])[:, 0]} if flow.kind == "darcy" else {}
+        return heads | self.stages.result(
             "Sampling the flow", self.stages.transport, lambda: {"velocity": self.problem.mean_velocity()}
         )
 
@@ -143,33 +149,36 @@ class Model:
     def _known_states(self, problem: "Discretisation") -> Array:
         return problem.state("known")[None][: int(any(self.team.everyone(problem.state("known").any())))]
 
-    def _responses(self, problem: "Discretisation", with_fields: bool) -> tuple[Array, list[Factored]]:
+    def _responses(self, problem: "Discretisation", with_fields: bool) -> Arrays:
         drives, states = problem.inputs[1], self._known_states(problem)
         adjoint_pays = self.case.initial.known is None or len(self.site.rows) < self.columns
-        if self.case.flow.changes and adjoint_pays and not with_fields:
+        if self.site.changes and adjoint_pays and not with_fields:
             readings, blocks = problem.backward  # fewer sweeps, or needed in any case
-            readings, fields = np.hstack([readings, self._through(blocks, states)]), []
+            readings, more = np.hstack([readings, self._through(blocks, states)]), {}
         else:
             response = problem.forward(drives, states, self.snapshots[: SNAPSHOTS * with_fields])
-            readings, fields = response.readings, problem.at_vertices(response.fields)
+            readings = response.readings
+            more = {
+                "budget": problem.budget(response),
+                **pack("fields", problem.at_vertices(response.fields)),
+            }
         if (known := problem.in_finer_steps()) is not None:
             readings[:, self.columns : self.columns + known.shape[1]] = known
-        return readings, fields
+        return {"readings": readings, **more}
 
     def sources(self, with_fields: bool) -> Arrays:
-        """`readings` of each history node, then of each known input; with the fields that go with them."""
+        """`readings` of each history node, then of each known input; with their fields and mass `budget`."""
 
         def compute() -> Arrays:
             from ..assembly import pde_operator
 
-            problem, (readings, fields) = self.problem, self._responses(self.problem, with_fields)
+            problem, found = self.problem, self._responses(self.problem, with_fields)
             if self._hides_state:
                 own = pde_operator.source_readings(problem)
-                readings = np.pad(own, ((0, 0), (0, readings.shape[1] - own.shape[1])))
-            found = {"readings": readings, "inside": problem.shares_inside(), "typical": problem.well_mixed()}
-            return found | pack("fields", fields)
+                found["readings"] = np.pad(own, ((0, 0), (0, found["readings"].shape[1] - own.shape[1])))
+            return found | {"inside": problem.shares_inside(), "typical": problem.well_mixed()}
 
-        with_fields = with_fields or (self.case.solver.cache and not self.case.flow.changes)  # they come free
+        with_fields = with_fields or (self.case.solver.cache and not self.site.changes)  # they come free
         return _once(
             self._own,
             ("sources", with_fields),
@@ -269,34 +278,26 @@ class Model:
     def with_variants(self, maps: Maps, errors: Sequence[str]) -> Maps:
         """Its own `maps` with the variants that the transport's `errors` need, and the finer one if cheap."""
         case, mesh = self.case, self.site.mesh
-        assert case.domain and case.time
+        assert case.time
         if case.sensors.operator != "point":
             return maps
-        size = sizes.unknowns(len(mesh.points), mesh.dimension, case.domain.degree + 1)
+        size = sizes.unknowns(len(mesh.points), mesh.dimension, self.site.degree + 1)
         cheap = size * max(len(case.sources) / FEW_SOURCES, 1) <= LARGEST_CHECK[mesh.dimension]
         # In a steady flow the unknown sources' responses are stretched in time instead.
-        speed = SPEED in errors and (case.flow.changes or case.time.scheme == "galerkin" or maps.offset.any())
+        speed = SPEED in errors and (self.site.changes or case.time.scheme == "galerkin" or maps.offset.any())
         names = ["slower", "faster"] * bool(speed) + ["narrower", "wider"] * (DISPERSION in errors)
-        names += ["finer"] * bool(cheap and self.columns and not case.flow.changes and not case.model_error)
+        names += ["finer"] * bool(cheap and self.columns and not self.site.changes and not case.model_error)
         return replace(maps, variants={name: self.variant(name) for name in names})
 
     def variant(self, name: str) -> Array:
         """[source_map, offset, level] for one of the `VARIANTS`."""
 
         def compute() -> Arrays:
-            case, (speed, dispersion) = self.case, VARIANTS[name]
-            factors = dict.fromkeys(("longitudinal_dispersivity", "transverse_dispersivity"), dispersion)
-            factors |= {"diffusivity": speed * dispersion, "decay": speed}
-            changes = {
-                f"transport.{key}": factor * getattr(case.transport, key) for key, factor in factors.items()
-            }
-            changes["flow.scale"] = speed * case.flow.scale  # type: ignore[operator]
-            changes["solver.method"] = "auto"
-            other = self.varied(
-                case.replace(changes | {"solver.tolerance": max(case.solver.tolerance, CHECK_TOLERANCE)})
-            )
-            problem = other._discretise(int(name == "finer"))
-            unknown, known = np.split(other._responses(problem, False)[0], [self.columns], axis=1)
+            case = self.case
+            loose = {"solver.method": "auto", "solver.tolerance": max(case.solver.tolerance, CHECK_TOLERANCE)}
+            other = self.varied(case.replace(loose))
+            problem = other._discretise(int(name == "finer"), VARIANTS[name])
+            unknown, known = np.split(other._responses(problem, False)["readings"], [self.columns], axis=1)
             level = problem.level() if case.initial.known is None else np.zeros(len(known))
             return {name: np.column_stack([unknown, known.sum(1), level])}
 
@@ -308,7 +309,7 @@ class Model:
         """The matrix that turns a cluster's readings into the operator's, and the row of each one's
         centre."""
         site = self.site
-        assert site.stencil is not None and site.case.transport is not None
+        assert site.stencil is not None
         centres = site.stencil.members[:, 0]
         velocity = self.velocity_at_sites[site.rows.site[centres]]
-        return site.stencil.weights(velocity, site.case.transport, len(site.rows)), centres
+        return site.stencil.weights(velocity, site.coefficient, len(site.rows)), centres

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from ..arrays import Array
-from ..case import Case
 from ..inference.emulator import Physics
 from ..maps import Maps
 from ..progress import stage
@@ -32,7 +31,7 @@ def physics_of(site: Site, model: Model, errors: list[str], learned: LearnedErro
         own = model.varied(quick.at(scores))
         return correct(own.with_variants(own.maps(), errors))
 
-    name = _sought_source(case)
+    name = _sought_source(site)
     maps_at = _locator(site, name, serial, solved_at(np.zeros(len(case.uncertain())))) if name else solved_at
     return Physics(
         len(case.uncertain()),
@@ -43,10 +42,11 @@ def physics_of(site: Site, model: Model, errors: list[str], learned: LearnedErro
     )
 
 
-def _sought_source(case: Case) -> str | None:
+def _sought_source(site: Site) -> str | None:
     """The source whose position is all that is uncertain, if adjoint responses can locate it."""
+    case = site.case
     owners = {case.uncertain_places().get(key, ("",))[0] for key in case.uncertain()}
-    causal = case.time is not None and case.time.scheme != "galerkin" and not case.flow.changes
+    causal = case.time is not None and case.time.scheme != "galerkin" and not site.changes
     name = owners.pop() if len(owners) == 1 else ""
     return name if causal and name in case.sources and case.sources[name].known is None else None
 

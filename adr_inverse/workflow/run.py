@@ -49,7 +49,7 @@ def run(
 
 def run_site(site: Site, team: Team, with_fields: bool) -> Results:
     model = Model(replace(site, case=site.case.nominal()), team) if site.maps is None else None
-    setting = Setting.of(site, model, with_fields) if model else Setting.of_maps(site)
+    setting = Setting.of(site, model) if model else Setting.of_maps(site)
     with dense_work(team, setting.form.maps, setting.form.is_gaussian):
         posteriors = infer(setting.form, setting.physics, team)
         results = team.first(lambda: assess(site, setting, posteriors))

@@ -26,15 +26,15 @@ class Setting:
     ideal: Array | None = None
 
     @classmethod
-    def of(cls, site: Site, model: Model, with_fields: bool) -> "Setting":
+    def of(cls, site: Site, model: Model) -> "Setting":
         """`model` is the site's, at the medians of the uncertain numbers."""
         case, team, uncertain = site.case, model.team, bool(site.case.uncertain())
         reference = reference_site(site, "run", team) if case.model_error else None
-        maps, real = model.maps(with_fields and not uncertain), reference or site
+        maps, real = model.maps(with_fields=not uncertain), reference or site
         true = Model(replace(real, case=real.case.true()), team) if reference or uncertain else model
         needed = site.measured is None or "best" in case.inference.methods
         true_error = true.true_error()["readings"] if needed else np.zeros(len(site.rows))
-        made = None if site.measured else true.maps(with_fields and true is model, with_error=False)
+        made = None if site.measured else true.maps(true is model, with_error=False)
         learned = learn(site, reference, team) if reference else None
         form = formulate(site, maps, observe(site, made, true_error), learned)
         if site.stencil:

@@ -15,6 +15,7 @@ from ..site import Site
 from .fields import combine, scene_of, source_fields
 from .job import checked_site, job
 from .labels import labels_of
+from .masses import mass_budget
 from .model import Model
 from .output import Folder, Output
 from .setting import observe
@@ -78,4 +79,5 @@ def simulate_site(site: Site, team: Team) -> Simulation:
             model.flow_fields,
         )
 
-    return Simulation(readings, scene, team.first(fields), list(site.warnings), stencil)
+    budget = mass_budget(model, np.zeros((0, len(site.clock.nodes))))
+    return Simulation(readings, scene, team.first(fields), list(site.warnings), stencil, budget)

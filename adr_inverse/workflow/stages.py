@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import cache
 from ..arrays import Array
+from ..case.fields import Mapped
 from ..parallel import Team
 from ..progress import stage
 from ..site import Site
@@ -19,20 +20,42 @@ class Stages:
     def __init__(self, site: Site, team: Team, geometry: str | None) -> None:
         self.site, self.case, self.team, self.geometry = site, site.case, team, geometry
 
+    def _coefficients(self, *keys: str) -> Any:
+        """Those that begin so, by their values and not by the files that gave them."""
+        return [
+            (key, (given.scale, self.site.tables[key]) if isinstance(given, Mapped) else given)
+            for key, given in self.case.coefficients().items()
+            if key.startswith(keys)
+        ]
+
     @cached_property
     def flow(self) -> Any:
-        keys = {key: value for key, value in self.case.flow if key not in ("path", "scale")}
-        return self.geometry, keys, self.case.solver.linear, self.case.solver.petsc
+        case, varying = self.case, self.case.coefficients()
+        keys = {
+            key: own
+            for key, own in case.flow
+            if key not in ("path", "scale") and f"flow.{key}" not in varying
+        }
+        sections = ("transport.thickness", "transport.area") * (case.flow.kind == "darcy")
+        return (
+            self.geometry,
+            keys,
+            self._coefficients("flow", *sections),
+            case.solver.linear,
+            case.solver.petsc,
+        )
 
     @cached_property
     def transport(self) -> Any:
         case, site = self.case, self.site
-        assert case.domain and case.time
+        assert case.time
         inlets = [(source.boundary, source.inlet) for source in case.sources.values() if source.boundary]
-        physics = case.flow.scale, site.tables.get("flow"), case.transport, case.boundaries, inlets
-        numerics = case.domain.degree, site.clock.nodes, case.time.scheme, case.solver
-        reading = site.sites.start, site.sites.end, site.rows, case.sensors.operator == "pde"
-        return self.flow, physics, numerics, reading
+        values = {name: own.value for name, own in case.boundaries.items()}
+        water = case.flow.scale, site.tables.get("flow"), site.lateral
+        physics = water, self._coefficients("transport", "boundaries"), values, inlets
+        numerics = site.degree, site.clock.nodes, case.time.scheme, case.solver
+        places = site.sites.start, site.sites.end, site.sites.screened, site.pumped
+        return self.flow, physics, numerics, (places, site.rows, case.sensors.operator == "pde")
 
     @cached_property
     def sources(self) -> Any:

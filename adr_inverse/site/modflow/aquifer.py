@@ -1,0 +1,175 @@
+"""The wet part of a MODFLOW grid, and its water over any stretch of time."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...arrays import Array
+from ...case import Case
+from ...case.reader import Reader
+from ...errors import InputError
+from ...meshing.locate import locate
+from ...meshing.mesh import Mesh
+from ..sizes import require_memory
+from ..water import PerCell, Water
+from .files import find_files
+from .flux import Reconstruction
+from .layering import Plan
+from .output import Grid, Periods, read_grid, read_periods
+
+RESIDUAL = 1e-3  # of the mean thickness: what a cell keeps while it is dry, or if water only passes through
+# By dimension: up to this many unknowns the grid is refined by default, since it then costs little.
+AFFORDABLE = {2: 60_000, 3: 90_000}
+
+
+@dataclass
+class Aquifer:
+    """Each cell of `mesh` is in a `node` of the `grid`. `levels`, (layers + 1, columns), bound the nodes that
+    are ever wet. `degree` is that of the elements."""
+
+    grid: Grid
+    periods: Periods
+    plan: Plan
+    levels: Array
+    mesh: Mesh
+    reference: Mesh
+    node: Array
+    degree: int
+    files: tuple[Path, ...]
+    _latest: dict[bytes, Water] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_reconstruction"}
+
+    @property
+    def pumped(self) -> Array:
+        return np.where(self.periods.pumped[self.node], self.node, -1)
+
+    def per_cell(self, values: Array, case: Case, key: str) -> Array:
+        """From an array with a value for each layer, for each column, or for each cell of the grid."""
+        shape = self.grid.shape
+        if values.shape not in (shape[:1], shape[1:], shape):
+            raise case.refuse(
+                key,
+                f"has the shape {values.shape}. Give one value for each layer, or the grid's shape {shape}.",
+            )
+        values = values.reshape(shape[0], -1) if values.shape != shape[1:] else values.reshape(1, -1)
+        return np.broadcast_to(values, self.levels[1:].shape).ravel()[self.node]
+
+    def settled(self, points: Array) -> tuple[Array, Array]:
+        """Points moved up or down to the same place in the mesh's smooth layers as they have in the grid's
+        stepped ones, and whether each was above the water (1) or below the bottom (−1)."""
+        plan, points, side = self.plan, points.astype(float), np.zeros(len(points))
+        triangle, weights = locate(plan.mesh, points[:, :2] - plan.mesh.origin)
+        for at in np.flatnonzero(triangle >= 0):
+            stepped = self.levels[::-1, plan.column[triangle[at]]]
+            smooth = (weights[at] @ plan.levels[plan.mesh.cells[triangle[at]]])[::-1][np.isfinite(stepped)]
+            stepped, height = stepped[np.isfinite(stepped)], points[at, 2]
+            side[at] = np.sign(
+                height - np.clip(height, stepped[0] - self.mesh.slack, stepped[-1] + self.mesh.slack)
+            )
+            points[at, 2] = np.interp(height, stepped, smooth)
+        return points, side
+
+    @cached_property
+    def _reconstruction(self) -> Reconstruction:
+        return Reconstruction(self.mesh, self.reference, self.node)
+
+    @cached_property
+    def _connections(self) -> Array:
+        """For each face, its connection, or one past the last. Those of pass-through cells reach across."""
+        grid, (first, second) = self.grid, self._reconstruction.faces
+        count, columns = len(grid.domain), self.levels.shape[1]
+        nodes, passes = np.arange(count).reshape(-1, columns), grid.domain.reshape(-1, columns) < 0
+        above = np.maximum.accumulate(np.where(passes, -1, nodes)).ravel()
+        below = np.minimum.accumulate(np.where(passes, count - 1, nodes)[::-1])[::-1].ravel()
+        vertical = first % columns == second % columns
+        wanted = np.where(vertical, above[first] * count + below[second], first * count + second)
+        order = np.argsort(known := grid.first * count + grid.second)
+        found = np.r_[order, len(order)][np.searchsorted(known[order], wanted)]
+        return np.where(np.r_[known, -1][found] == wanted, found, len(order))
+
+    def water(self, porosity: PerCell, start: float, stop: float) -> Water:
+        ends = self.periods.ends
+        weights = np.diff(np.clip(np.r_[-np.inf, ends[:-1], np.inf], start, stop))
+        if not weights.any():
+            weights[min(np.searchsorted(ends, start, "right"), len(ends) - 1)] = 1
+        weights = np.round(weights / weights.sum(), 9)
+        if (key := weights.tobytes()) not in self._latest:
+            self._latest = {key: self._mixed(weights / weights.sum())}
+        water = self._latest[key]
+        return replace(
+            water, capacity=porosity * water.capacity, velocity=water.velocity / np.reshape(porosity, (-1, 1))
+        )
+
+    def _mixed(self, weights: Array) -> Water:
+        """The mean of the periods, at a porosity of one."""
+        periods, node, used, inside = self.periods, self.node, np.flatnonzero(weights), self._reconstruction
+        count, columns = len(self.grid.domain), self.levels.shape[1]
+        # Under Newton's method, recharge falls through dry cells to the first wet one.
+        wet = np.bincount(node, minlength=count + 1) > 0
+        places = np.where(wet[:-1], np.arange(count), count).reshape(-1, columns)
+        lowered = np.minimum.accumulate(places[::-1])[::-1].ravel()
+
+        def density(rates: Array) -> Array:
+            totals = np.bincount(lowered, weights[used] @ rates[used], count + 1)
+            return totals[node] * inside.shares / inside.volumes
+
+        flux, net = inside.flux(np.r_[weights[used] @ periods.across[used], 0][self._connections])
+        joining = {name: density(rates) for name, rates in periods.joining.items()}
+        leaving, storing = density(periods.leaving), density(periods.storing)
+        # What MODFLOW's solver left unbalanced joins or leaves too.
+        rest = net / inside.volumes + storing + leaving - sum(joining.values())
+        joining[""] = np.maximum(rest, 0)
+        areas = np.bincount(self.plan.column, self.plan.mesh.volumes(), columns)
+        thickness = (weights[used] @ periods.saturated[used])[node]
+        thickness = np.maximum(thickness, RESIDUAL * periods.saturated.max(0)[node].mean())
+        capacity = thickness * areas[node % columns] * inside.shares / inside.volumes
+        water = Water.of_flux(flux, capacity, joining, leaving + np.maximum(-rest, 0), storing)
+        if self.mesh.dimension == 2:
+            return water
+        # A tetrahedron's own flux zigzags up and down, which would add to the small vertical dispersion.
+        means = [np.bincount(node, inside.shares * own)[node] for own in water.velocity.T]
+        return replace(water, velocity=np.column_stack(means))
+
+
+def read_aquifer(reader: Reader) -> Aquifer:
+    case, files = reader.case, find_files(reader.case)
+    grid = read_grid(reader, files)
+    periods = read_periods(reader, files, grid)
+    fullest = periods.saturated.max(0).reshape(grid.shape[0], -1)
+    if not (wet := fullest > 0).any():
+        raise InputError(f"{files.heads}: every cell is dry. Check the model.")
+    under, over = np.maximum.accumulate(wet), np.maximum.accumulate(wet[::-1])[::-1]
+    wet = wet | ((grid.domain.reshape(wet.shape) < 0) & under & over)
+    levels = np.full(grid.levels.shape, np.nan)
+    levels[:-1][wet] = (grid.levels[1:] + fullest)[wet]
+    levels[1:][wet] = grid.levels[1:][wet]
+    plan, layers = Plan.of(grid, levels, wet), int(wet.any(1).sum())
+    degree, refine, sublayers = _resolution(case, len(plan.mesh.points), layers)
+    vertices = len(plan.mesh.points) * 4**refine * (layers * sublayers + 1 if layers > 1 else 1)
+    require_memory(case, vertices, 2 + (layers > 1), degree, 1, 1, len(reader.clock.nodes))
+    for _ in range(refine):
+        plan = plan.refined()
+    mesh, reference, node = plan.layered(wet, sublayers)
+    layer = node // wet.shape[1]
+    regions = {f"layer{own + 1}": np.flatnonzero(layer == own) for own in range(len(wet))}
+    read = files.grid, files.budget, *([files.heads] if files.heads else [])
+    return Aquifer(grid, periods, plan, levels, replace(mesh, regions=regions), reference, node, degree, read)
+
+
+def _resolution(case: Case, vertices: int, layers: int) -> tuple[int, int, int]:
+    """The degree, how often the plan is refined, and the sublayers: as stated, or else what is affordable."""
+    domain, dimension = case.domain, 2 + (layers > 1)
+    stated = {key: getattr(domain, key) for key in (domain.model_fields_set if domain else ())}
+    options = [(2, 1, 2), (2, 0, 2), (2, 0, 1), (1, 0, 2), (1, 0, 1)]
+    for usual in options:
+        keys = ("degree", "refine", "sublayers")
+        degree, refine, sublayers = (stated.get(key, own) for key, own in zip(keys, usual, strict=True))
+        sheets = degree * layers * sublayers + 1 if layers > 1 else 1
+        if vertices * 4**refine * degree**2 * sheets <= AFFORDABLE[dimension]:
+            break
+    return degree, refine, sublayers

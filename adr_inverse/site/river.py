@@ -1,0 +1,97 @@
+"""A river in 1D, whose discharge and area vary along it and in time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ..arrays import Array
+from ..case.fields import Mapped
+from ..case.inputs import coordinates
+from ..case.reader import Reader
+from ..case.series import logged
+from ..case.tables import Table
+from ..case.times import read_times
+from ..errors import InputError
+from ..meshing.mesh import Mesh
+from .coefficients import along, per_cell, read_values, require_span
+from .site import Site
+from .water import LATERAL, PerCell, Water, time_mean
+
+
+@dataclass(frozen=True)
+class Hydrograph:
+    """`values`, (times, places), that are linear in between. A time or a place that repeats is a step."""
+
+    times: Array
+    places: Array
+    values: Array
+
+    def at(self, places: Array, start: float, stop: float) -> Array:
+        return np.interp(places, self.places, time_mean(self.times, self.values, start, stop))
+
+    @property
+    def changes(self) -> bool:
+        return bool(np.ptp(self.values, axis=0).any())
+
+
+def read_hydrograph(reader: Reader, key: str, given: Mapped, mesh: Mesh) -> Hydrograph:
+    """From a table with x, with a time, or with both."""
+    if callable(given.path) or isinstance(given.path, np.ndarray | float):
+        raise reader.case.refuse(key, "is a number, a value for each region, or a table. Give one of those.")
+    table, values = read_values(reader, key, given, "x or time")
+    if not any(role in table for role in ("time", "date", "start", "end")):
+        places, values = along(reader, table, values, mesh)
+        return Hydrograph(np.zeros(1), places, values[None])
+    places = coordinates(reader, table, 1)[:, 0] - mesh.origin[0] if "x" in table else np.zeros(1)
+    if not np.ptp(places):
+        times, values = logged(reader, table, values[:, None])
+        return Hydrograph(times, np.zeros(1), values)
+    filled = ~np.isnan(values)
+    return _stations(reader, table.take(filled), places[filled], values[filled], mesh)
+
+
+def _stations(reader: Reader, table: Table, places: Array, values: Array, mesh: Mesh) -> Hydrograph:
+    """Each place may have its own times. One with a single row keeps that value."""
+    rows = pd.DataFrame({"time": read_times(reader, table, places), "x": places, "value": values})
+    again = rows.duplicated(["time", "x"]) & ~rows.duplicated()
+    table.require(~again, "x", "has another value at that time. For a step, move one row a little.")
+    grid = rows.drop_duplicates().pivot(index="time", columns="x", values="value")
+    require_span(table, grid.columns.to_numpy(), mesh)
+    clock, spans = reader.clock, rows.groupby("x")["time"].agg(["min", "max"])
+    short = (spans["min"] > clock.nodes[0] + clock.slack) | (spans["max"] < clock.nodes[-1] - clock.slack)
+    if (short := short & (spans["max"] > spans["min"])).any():
+        raise InputError(
+            f"{table.origin}: its times at x = {short.idxmax() + mesh.origin[0]:.10g} do not span the run "
+            f"({clock.span}). Add rows, or shorten [time]."
+        )
+    filled = grid.interpolate("index", limit_direction="both").to_numpy()
+    return Hydrograph(grid.index.to_numpy(), grid.columns.to_numpy(), filled)
+
+
+def river_water(site: Site, start: float, stop: float) -> Water:
+    """Lateral inflow is what the water balance needs: ∂area/∂t + ∂discharge/∂x."""
+    case, mesh = site.case, site.mesh
+
+    def value(key: str, places: Array, start: float, stop: float) -> Array:
+        if isinstance(given := case.coefficients()[key], Mapped):
+            return given.scale * site.tables[key].at(places, start, stop)
+        return np.broadcast_to(per_cell(case, key, mesh, {}), len(mesh.cells))
+
+    ends, middles = mesh.points[mesh.cells, 0], mesh.centroids[:, 0]
+    porosity = site.coefficient("transport.porosity")
+    if isinstance(case.flow.discharge, Mapped):
+        discharge = value("flow.discharge", ends, start, stop)
+    else:  # where two regions meet, the mean of both
+        each = value("flow.discharge", middles, start, stop)
+        discharge = mesh.at_vertices(each.repeat(2))[mesh.cells, 0]
+    discharge = case.flow.scale * discharge
+    storing: PerCell = 0.0
+    if site.changes and stop > start:
+        before, after = (value("flow.area", middles, time, time) for time in (start, stop))
+        storing = porosity * (after - before) / (stop - start)
+    gain = storing + np.diff(discharge)[:, 0] / np.diff(ends)[:, 0]
+    capacity = porosity * value("flow.area", middles, start, stop)
+    return Water.of_flux(
+        discharge[..., None], capacity, {LATERAL: np.maximum(gain, 0)}, np.maximum(-gain, 0), storing
+    )
