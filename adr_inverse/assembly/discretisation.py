@@ -28,7 +28,10 @@ from .timegrid import TimeGrid
 from .varying import VaryingSweeps
 
 COURANT = 3.0  # cells that a changing flow may cross on one panel
-MOST_PANELS = 16
+MOST_CHANGE = 0.03  # of the flow, on an average panel
+YOUNG_PLUME = 0.1  # of the domain: a step moves a plume that has come so far by half of its sd at most
+FEWEST_PANELS = 50.0  # in a run
+MOST_PANELS = 16  # in a step
 DOSE_TOLERANCE = 0.01  # of a known history's mass, which the nodes may put at other times
 MOST_DOSE_STEPS = {False: 4000, True: 1000}  # in a steady flow, and in one that changes
 MOST_DOSE_ENTRIES = 2e7  # readings × steps
@@ -154,17 +157,21 @@ class Discretisation:
 
     @cached_property
     def time_grid(self) -> TimeGrid:
-        nodes, rows, panels = self.site.clock.nodes, self.site.rows, 1
-        if self.site.changes:
-            crossed = self.current.top_speed * (nodes[1] - nodes[0]) / np.median(self.mesh.radii) / 1.5
-            panels = int(
-                np.clip(
-                    max(math.ceil(round(crossed / COURANT, 6)), math.ceil(50 / (len(nodes) - 1))),
-                    1,
-                    max(MOST_PANELS, 400 // len(nodes)),
-                )
-            )
-        return TimeGrid.resolving(nodes, self.scheme, rows.time, rows.window, panels)
+        nodes, rows = self.site.clock.nodes, self.site.rows
+        grid = TimeGrid.resolving(nodes, self.scheme, rows.time, rows.window)
+        if not self.site.changes or self.scheme != "exponential":
+            return grid
+        steps, speed = len(nodes) - 1, self.current.top_speed
+        travel, fewest = COURANT * 1.5 * np.median(self.mesh.radii), FEWEST_PANELS
+        if (variation := self.site.variation) is not None:
+            # How fast the flow changes is known, so only the plume itself, and no cell, need be followed.
+            medium = self.medium
+            dispersivity = np.min(medium.longitudinal + medium.diffusivity / (speed or 1))
+            length = math.sqrt(2 * dispersivity * YOUNG_PLUME * self.mesh.extent.max())
+            travel, fewest = max(travel, grid.degree * length / 2), max(fewest, variation / MOST_CHANGE)
+        wanted = max(speed * np.ptp(nodes) / travel, fewest) / steps
+        panels = int(np.clip(math.ceil(round(wanted, 6)), 1, max(MOST_PANELS, 400 // len(nodes))))
+        return replace(grid, panels=max(grid.panels, panels))
 
     @cached_property
     def sweeps(self) -> SteadySweeps | VaryingSweeps:

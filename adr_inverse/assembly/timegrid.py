@@ -24,16 +24,14 @@ class TimeGrid:
     degree: int = 1
 
     @classmethod
-    def resolving(
-        cls, nodes: Array, scheme: str, times: Array, windows: Array, panels: int = 1
-    ) -> "TimeGrid":
+    def resolving(cls, nodes: Array, scheme: str, times: Array, windows: Array) -> "TimeGrid":
         """A grid fine enough for the readings. The named schemes are linear between nodes by definition."""
         if scheme != "exponential":
             return cls(nodes)
         steps = (times - nodes[0]) / (nodes[1] - nodes[0])
         if not windows.any() and np.abs(steps - steps.round()).max(initial=0) <= ON_NODE:
-            return cls(nodes, panels)
-        return cls(nodes, max(panels, math.ceil(FEWEST_PANELS / (len(nodes) - 1))), PANEL_DEGREE)
+            return cls(nodes)
+        return cls(nodes, math.ceil(FEWEST_PANELS / (len(nodes) - 1)), PANEL_DEGREE)
 
     @property
     def per_step(self) -> int:

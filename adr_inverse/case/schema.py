@@ -49,10 +49,13 @@ class Case(Section):
     @model_validator(mode="after")
     def _tables_fit(self) -> Self:
         if self.domain and self.flow.kind == "modflow":
-            given = stated(self.domain, "box", "mesh", "dimension")
+            given = stated(self.domain, "cell_size", "obstacles", "mesh", "dimension")
             require(not given, f"domain: a MODFLOW model's grid is the domain; remove {', '.join(given)}")
+            box = self.domain.box
+            require(not box or len(box[0]) == 2, "domain.box: takes x and y alone with a MODFLOW model")
         elif self.domain:
-            require(stated(self.domain, "box", "mesh"), "domain: give `box` and `cell_size`, or `mesh`")
+            whole = self.domain.mesh is not None or (self.domain.box and self.domain.cell_size)
+            require(whole, "domain: give `box` and `cell_size`, or `mesh`")
             given = stated(self.domain, "refine", "sublayers")
             require(not given, f"domain: only a MODFLOW model's grid takes {', '.join(given)}; remove it")
         rates = any(source.placed and not source.boundary for source in self.sources.values())

@@ -47,11 +47,11 @@ class Domain(Section):
     @model_validator(mode="after")
     def _box_or_mesh(self) -> Self:
         extra = stated(self, "box", "obstacles", "cell_size")
-        if self.mesh is not None or not extra:
-            require(not extra, f"`mesh` replaces {', '.join(extra)}; remove one or the other")
+        require(
+            self.mesh is None or not extra, f"`mesh` replaces {', '.join(extra)}; remove one or the other"
+        )
+        if self.box is None:
             return self
-        require(self.box and self.cell_size, "give `box` and `cell_size`, or `mesh`")
-        assert self.box
         for lower, upper in (self.box, *self.obstacles):
             require(
                 len(lower) == len(upper) == len(self.box[0]),

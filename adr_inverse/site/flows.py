@@ -22,7 +22,7 @@ from ..meshing.seams import components
 from .modflow import Aquifer
 from .river import read_hydrograph, river_water
 from .site import Site
-from .water import LATERAL, Water, imbalance
+from .water import LATERAL, Water, imbalance, variation
 from .wells import well_cells
 
 NOTABLE_LEAKAGE = 0.05
@@ -65,10 +65,9 @@ def with_flow(reader: Reader, site: Site) -> Site:
                 f"The water that joins through {listed(names)} is clean, unless a source names it. "
                 "[boundaries] can give it a concentration."
             )
-        changes, pumped = len(site.aquifer.periods.ends) > 1, site.aquifer.pumped
-        return replace(
-            site, tables=site.tables | {"flow": site.aquifer.periods}, changes=changes, pumped=pumped
-        )
+        periods = site.aquifer.periods
+        site = replace(site, tables=site.tables | {"flow": periods}, pumped=site.aquifer.pumped)
+        return replace(site, changes=len(periods.ends) > 1, variation=variation(periods.across))
     if flow.kind == "darcy":
         return _with_wells(site)
     if flow.path is not None:
@@ -84,8 +83,10 @@ def _with_river(reader: Reader, site: Site) -> Site:
         for key in ("flow.discharge", "flow.area")
         if isinstance(given := site.case.coefficients()[key], Mapped)
     }
-    site = replace(site, tables=site.tables | tables, changes=any(own.changes for own in tables.values()))
-    nominal, nodes = replace(site, case=site.case.nominal()), site.clock.nodes
+    nodes = site.clock.nodes
+    change = max((own.variation(nodes[0], nodes[-1]) for own in tables.values()), default=0.0)
+    site = replace(site, tables=site.tables | tables, changes=change > 0, variation=change)
+    nominal = replace(site, case=site.case.nominal())
     times = np.linspace(nodes[0], nodes[-1], 21 if site.changes else 2)
     waters: list[Any] = [river_water(nominal, *times[at : at + 2]) for at in range(len(times) - 1)]
     passing = np.mean([np.abs(water.flux).mean() for water in waters])

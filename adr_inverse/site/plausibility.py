@@ -1,6 +1,7 @@
 """Whether a site makes sense, judged from distances and speeds before anything is solved."""
 
 import itertools
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +18,7 @@ from .site import Site
 UNREACHED = 14.0  # e-folds: a millionth of the concentration at the source
 INSTANT = 1e-4  # of the run, in which the site is crossed
 UNRESOLVED = 0.05  # of the time between readings
+RESOLVED = 0.5  # of a plume's sd: cells of this width lower its peak by about 4% at degree one
 MOST_POINTS = 200  # of a boundary or a region
 ON_A_LINE = 9  # points that stand for a line sensor
 
@@ -129,7 +131,33 @@ def judged(site: Site, job: str) -> Site:
         soonest = np.nanmin([time for own in travel.values() for time in own.values()])
         raise case.refuse("time", _disproportion(site, "to the nearest sensor", soonest))
     warnings = _too_fast(site, journeys) if job == "run" and site.measured else ()
-    return replace(site, warnings=site.warnings + warnings, travel=travel)
+    return replace(
+        site, warnings=site.warnings + warnings + _too_coarse(site, places, sensors), travel=travel
+    )
+
+
+def _too_coarse(site: Site, places: dict[str, Array], sensors: Array) -> tuple[str, ...]:
+    """A MODFLOW grid was made for the flow, and a large one gets elements of degree one."""
+    if site.aquifer is None or site.degree > 1:
+        return ()
+    site = replace(site, case=site.case.nominal())
+    across = np.mean(site.coefficient("transport.transverse_dispersivity"))
+    for name, points in places.items():
+        source: Any = site.case.sources[name]
+        distance = np.linalg.norm(sensors - points[0], axis=1).min()
+        cell = locate(site.mesh, points[:1] - site.mesh.origin)[0]
+        size, width = (
+            math.sqrt(2) * np.linalg.norm(site.mesh.spans(cell)[0, :, :2], axis=1).max() / 2,
+            math.sqrt(2 * across * distance + source.width**2),
+        )
+        if source.centre and cell[0] >= 0 and size > RESOLVED * width:
+            return (
+                f"The cells near '{name}' are {size:.3g} wide, and its plume's sd at the nearest sensor "
+                "about "
+                f"{width:.3g}, so peaks may be several per cent too low. Set domain.degree = 2, with a "
+                "domain.box around the site if the model is large.",
+            )
+    return ()
 
 
 def _too_fast(site: Site, journeys: Journeys) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from ..errors import InputError
 from ..meshing.mesh import Mesh
 from .coefficients import along, per_cell, read_values, require_span
 from .site import Site
-from .water import LATERAL, PerCell, Water, time_mean
+from .water import LATERAL, PerCell, Water, time_mean, variation
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,9 @@ class Hydrograph:
     def at(self, places: Array, start: float, stop: float) -> Array:
         return np.interp(places, self.places, time_mean(self.times, self.values, start, stop))
 
-    @property
-    def changes(self) -> bool:
-        return bool(np.ptp(self.values, axis=0).any())
+    def variation(self, start: float, stop: float) -> float:
+        first, last = int(self.times.searchsorted(start, "right")), int(self.times.searchsorted(stop))
+        return variation(self.values[max(first - 1, 0) : last + 1])
 
 
 def read_hydrograph(reader: Reader, key: str, given: Mapped, mesh: Mesh) -> Hydrograph:

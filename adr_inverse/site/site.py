@@ -50,6 +50,8 @@ class Site:
     aquifer: Aquifer | None = None
     changes: bool = False
     """Whether the flow changes in time."""
+    variation: float | None = None
+    """For a flux: the sum of its changes over the run, as a multiple of its size."""
     lateral: bool = False
     """Whether water joins and leaves where a given velocity diverges."""
     pumped: Array | None = None

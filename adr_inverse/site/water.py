@@ -74,6 +74,11 @@ def time_mean(times: Array, values: Array, start: float, stop: float) -> Array:
     return np.trapezoid(rows, np.r_[start, times[first:last], stop], axis=0) / (stop - start)
 
 
+def variation(rows: Array) -> float:
+    """The sum of the changes from row to row, as a multiple of the mean row."""
+    return float(np.abs(np.diff(rows, axis=0)).sum() / (np.abs(rows).mean(0).sum() or 1))
+
+
 def imbalance(mesh: Mesh, velocity: Array, capacity: PerCell) -> float:
     """The water that joins or leaves, as a share of what passes, for a `velocity` at the vertices.
 

@@ -258,22 +258,7 @@ class Findings:
                         f"The readings show {low:.3g} to {high:.3g} times the stated {word}. The results "
                         "allow for that."
                     )
-        if STORAGE in fit.estimates and np.mean(np.asarray(fit.estimates[STORAGE]) > 0) > 0.99:
-            exchange, stay = (np.asarray(fit.estimates[key]) for key in (STORAGE, STAY))
-            retardation = (
-                np.mean(replace(self.site, case=case.nominal()).coefficient("transport.retardation"))
-                if self.site.domain
-                else 1.0
-            )
-            ratio, exchange = retardation * np.median(exchange * stay), retardation * np.median(exchange)
-            remedy = (
-                "Give transport.storage's numbers priors"
-                if case.transport and case.transport.storage
-                else f"Try transport.storage = {{ ratio = {ratio:.2g}, exchange = {exchange:.2g} }}, best as priors"
-            )
-            self.notes.append(
-                f"The curves have the tails of a storage zone. The results allow for that. {remedy}."
-            )
+        self._storage()
         if fit.mesh_error is not None:
             ratio = self.figures["discretisation_error"] = rms(
                 fit.mesh_error[:count] @ np.r_[histories, 1] / fit.sd
@@ -310,6 +295,25 @@ class Findings:
                 f"is {noise:.2g} and its truncation error {truncation:.2g}; both are in the intervals. At "
                 f"this noise level they balance at a spacing of about {best:.2g}."
             )
+
+    def _storage(self) -> None:
+        site, estimates = self.site, self.fit.estimates
+        if STORAGE not in estimates or np.mean(np.asarray(estimates[STORAGE]) > 0) <= 0.99:
+            return
+        # The estimate counts stays per time of travel, which sorption lengthens.
+        nominal = replace(site, case=site.case.nominal())
+        slowing = np.mean(nominal.coefficient("transport.retardation")) if site.domain else 1.0
+        exchange, stay = slowing * np.asarray(estimates[STORAGE]), np.asarray(estimates[STAY])
+        numbers = f"ratio = {np.median(exchange * stay):.2g}, exchange = {np.median(exchange):.2g}"
+        stated = site.case.transport and site.case.transport.storage
+        remedy = (
+            "Give its numbers priors"
+            if stated
+            else f"Try transport.storage = {{ {numbers} }}, or priors near those"
+        )
+        self.notes.append(
+            f"The curves have the tails of a storage zone. The results allow for that. {remedy}."
+        )
 
     def projection(self, projection: Projection) -> pd.DataFrame:
         """Returns what each number of directions would cost."""

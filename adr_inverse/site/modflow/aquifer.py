@@ -21,8 +21,12 @@ from .layering import Plan
 from .output import Grid, Periods, read_grid, read_periods
 
 RESIDUAL = 1e-3  # of the mean thickness: what a cell keeps while it is dry, or if water only passes through
-# By dimension: up to this many unknowns the grid is refined by default, since it then costs little.
-AFFORDABLE = {2: 60_000, 3: 90_000}
+# The degree, the refinements and the sublayers, with the most unknowns for which each is the default. Degree
+# two is worth most, since a plume is often only a few of MODFLOW's cells wide.
+RESOLUTIONS = {
+    2: [(2, 1, 1, 40_000), (2, 0, 1, 250_000), (1, 0, 1, np.inf)],
+    3: [(2, 0, 2, 20_000), (2, 0, 1, 400_000), (1, 0, 2, 400_000), (1, 0, 1, np.inf)],
+}
 
 
 @dataclass
@@ -121,7 +125,7 @@ class Aquifer:
         flux, net = inside.flux(np.r_[weights[used] @ periods.across[used], 0][self._connections])
         joining = {name: density(rates) for name, rates in periods.joining.items()}
         leaving, storing = density(periods.leaving), density(periods.storing)
-        # What MODFLOW's solver left unbalanced joins or leaves too.
+        # The rest crosses the edge of the domain's box, or was left unbalanced by MODFLOW's solver.
         rest = net / inside.volumes + storing + leaving - sum(joining.values())
         joining[""] = np.maximum(rest, 0)
         areas = np.bincount(self.plan.column, self.plan.mesh.volumes(), columns)
@@ -143,6 +147,12 @@ def read_aquifer(reader: Reader) -> Aquifer:
     fullest = periods.saturated.max(0).reshape(grid.shape[0], -1)
     if not (wet := fullest > 0).any():
         raise InputError(f"{files.heads}: every cell is dry. Check the model.")
+    if case.domain and case.domain.box:
+        lower, upper = np.array(case.domain.box)[:, :2]
+        starts = np.cumsum(grid.counts) - grid.counts
+        centres = np.add.reduceat(grid.vertices[grid.corners], starts) / grid.counts[:, None]
+        if not (wet := wet & ((centres >= lower) & (centres <= upper)).all(1)).any():
+            raise case.refuse("domain.box", "holds no wet cell of the MODFLOW model. Move it, or remove it.")
     under, over = np.maximum.accumulate(wet), np.maximum.accumulate(wet[::-1])[::-1]
     wet = wet | ((grid.domain.reshape(wet.shape) < 0) & under & over)
     levels = np.full(grid.levels.shape, np.nan)
@@ -165,11 +175,9 @@ def _resolution(case: Case, vertices: int, layers: int) -> tuple[int, int, int]:
     """The degree, how often the plan is refined, and the sublayers: as stated, or else what is affordable."""
     domain, dimension = case.domain, 2 + (layers > 1)
     stated = {key: getattr(domain, key) for key in (domain.model_fields_set if domain else ())}
-    options = [(2, 1, 2), (2, 0, 2), (2, 0, 1), (1, 0, 2), (1, 0, 1)]
-    for usual in options:
+    for *usual, most in RESOLUTIONS[dimension]:
         keys = ("degree", "refine", "sublayers")
-        degree, refine, sublayers = (stated.get(key, own) for key, own in zip(keys, usual, strict=True))
-        sheets = degree * layers * sublayers + 1 if layers > 1 else 1
-        if vertices * 4**refine * degree**2 * sheets <= AFFORDABLE[dimension]:
+        degree, refine, sublayers = (int(stated.get(key, own)) for key, own in zip(keys, usual, strict=True))
+        if vertices * 4**refine * degree**2 * (degree * layers * sublayers + 1 if layers > 1 else 1) <= most:
             break
     return degree, refine, sublayers
