@@ -19,7 +19,7 @@ from adr_inverse.site import prepare
 SHAPE, CELL = (8, 20), 10.0
 
 
-@pytest.mark.parametrize(("layers", "parts", "slabs", "steps"), [(1, 3, 1, 3), (3, 3, 1, 1)])
+@pytest.mark.parametrize(("layers", "parts", "slabs", "steps"), [(1, 3, 1, 3), (3, 3, 3, 2)])
 def test_curves_and_mass_against_a_refined_transport_run(layers, parts, slabs, steps, tmp_path):
     aquifer = Aquifer(layers, 0)
     case = aquifer.case(aquifer.solve_flow(tmp_path / "model"))
@@ -35,7 +35,13 @@ def test_curves_and_mass_against_a_refined_transport_run(layers, parts, slabs, s
     check(abs(budget["residual"] / budget["released"]), 1e-6)
 
 
-def strip(folder, layers=1, grid=None, flow=None, more=None, periods=((1, 1, 1),), polygons=None, **options):
+def cells(parts):
+    return {"nrow": SHAPE[0] * parts, "ncol": SHAPE[1] * parts, "delr": CELL / parts, "delc": CELL / parts}
+
+
+def strip(
+    folder, layers=1, grid=None, flow=None, more=None, periods=((1, 1, 1),), polygons=None, parts=1, **options
+):
     """Recharge and a well in a strip of 200 m by 80 m, between two heads."""
 
     def build():
@@ -59,7 +65,7 @@ def strip(folder, layers=1, grid=None, flow=None, more=None, periods=((1, 1, 1),
         else:
             mf6.ModflowGwfdis(
                 model,
-                **given | {"nrow": SHAPE[0], "ncol": SHAPE[1], "delr": CELL, "delc": CELL} | (grid or {}),
+                **given | cells(parts) | (grid or {}),
             )
 
         def cell(row, column):
@@ -69,10 +75,14 @@ def strip(folder, layers=1, grid=None, flow=None, more=None, periods=((1, 1, 1),
         mf6.ModflowGwfnpf(
             model, **{"k": 10, "save_specific_discharge": True, "save_saturation": True} | (flow or {})
         )
-        heads = [(cell(row, column), head) for row in range(SHAPE[0]) for column, head in ((0, 7), (19, 6))]
+        ends = ((0, 7), (SHAPE[1] * parts - 1, 6))
+        heads = [(cell(row, column), head) for row in range(SHAPE[0] * parts) for column, head in ends]
         mf6.ModflowGwfchd(model, stress_period_data=heads)
         mf6.ModflowGwfrcha(model, recharge=5e-4, pname="rain")
-        rates = {at: [(cell(3, 14), -5 - 25 * (at % 2))] for at in range(len(periods))}
+        rates = {
+            at: [(cell(3 * parts + parts // 2, 14 * parts + parts // 2), -5 - 25 * (at % 2))]
+            for at in range(len(periods))
+        }
         mf6.ModflowGwfwel(model, stress_period_data=rates)
         saved = [("HEAD", "ALL"), ("BUDGET", "ALL")]
         mf6.ModflowGwfoc(model, budget_filerecord="site.cbc", head_filerecord="site.hds", saverecord=saved)
@@ -131,20 +141,20 @@ def test_a_vertex_grid_gives_what_the_structured_one_does(layers, folder):
     """Every other cell has a corner more on its upper and lower sides, as beside a finer part of a
     quadtree."""
     x, y = np.meshgrid(np.arange(41) * CELL / 2, (SHAPE[0] - np.arange(9)) * CELL)
-    number, cells = np.arange(x.size).reshape(x.shape), []
+    number, polygons = np.arange(x.size).reshape(x.shape), []
     for row, column in np.ndindex(SHAPE):
         along = slice(2 * column, 2 * column + 3, 1 + column % 2)
         corners = [*number[row, along], *number[row + 1, along][::-1]]
-        cells.append([len(cells), x[0, 2 * column + 1], y[row, 0] - CELL / 2, len(corners), *corners])
+        polygons.append([len(polygons), x[0, 2 * column + 1], y[row, 0] - CELL / 2, len(corners), *corners])
     vertices = list(zip(range(x.size), x.ravel(), y.ravel(), strict=True))
-    polygons = {"ncpl": len(cells), "nvert": x.size, "vertices": vertices, "cell2d": cells}
-    case = strip(folder / "vertex", layers, polygons=polygons)
+    given = {"ncpl": len(polygons), "nvert": x.size, "vertices": vertices, "cell2d": polygons}
+    case = strip(folder / "vertex", layers, polygons=given)
     check_close(readings(case), readings(strip(folder / "structured", layers)), 0.01)
     closes(case)
 
 
-def modflows_transport(folder, periods, porosity=0.25):
-    """The same leak and wells as `strip`, on the same grid, in steps of two days."""
+def modflows_transport(folder):
+    """A line source and the wells of `strip`, on its grid of three parts and in its own steps."""
     simulation = mf6.MFSimulation.load(sim_ws=folder, verbosity_level=0)
     model = mf6.ModflowGwt(simulation, modelname="solute")
     solver = mf6.ModflowIms(
@@ -152,19 +162,19 @@ def modflows_transport(folder, periods, porosity=0.25):
     )
     simulation.register_ims_package(solver, ["solute"])
     mf6.ModflowGwfgwt(simulation, exgmnamea="site", exgmnameb="solute")
-    mf6.ModflowGwtdis(model, nrow=SHAPE[0], ncol=SHAPE[1], delr=CELL, delc=CELL, top=12, botm=0)
+    mf6.ModflowGwtdis(model, top=12, botm=0, **cells(3))
     mf6.ModflowGwtic(model, strt=0)
-    mf6.ModflowGwtmst(model, porosity=porosity)
+    mf6.ModflowGwtmst(model, porosity=0.25)
     mf6.ModflowGwtadv(model, scheme="central")
     mf6.ModflowGwtdsp(model, alh=10, ath1=3)
     mf6.ModflowGwtssm(model)
-    mf6.ModflowGwtsrc(model, stress_period_data={0: [((0, row, 4), 1 / 8) for row in range(8)], 1: []})
+    mf6.ModflowGwtsrc(model, stress_period_data={0: [((0, row, 13), 1 / 24) for row in range(24)], 1: []})
     mf6.ModflowGwtoc(
-        model, concentration_filerecord="solute.ucn", saverecord=[("CONCENTRATION", "FREQUENCY", 40)]
+        model, concentration_filerecord="solute.ucn", saverecord=[("CONCENTRATION", "FREQUENCY", 20)]
     )
     aquifers.run(simulation)
     with flopy.utils.HeadFile(Path(folder) / "solute.ucn", text="concentration") as saved:
-        return saved.get_alldata()[:, 0, [3, 4, 3], [9, 12, 14]].T
+        return saved.get_alldata()[:, 0, [10, 13, 10], [28, 37, 43]].T
 
 
 def test_a_water_table_that_follows_the_pumping(tmp_path):
@@ -172,11 +182,11 @@ def test_a_water_table_that_follows_the_pumping(tmp_path):
         mf6.ModflowGwfsto(model, iconvert=1, sy=0.2, ss=1e-5, transient={0: True})
         model.ic.strt = 6.5
 
-    periods = [(200, 200, 1)] * 4
-    case = strip(tmp_path, flow={"icelltype": 1}, more=storage, periods=periods)
+    periods = [(200, 100, 1)] * 4
+    case = strip(tmp_path, flow={"icelltype": 1}, more=storage, periods=periods, parts=3)
     source = {"region": "line", "truth": {"start": [0], "end": [200], "value": [1]}}
-    case = case.replace({"sources.leak": source, "domain.regions.line": [[40, 0], [50, 80]]})
-    check_close(readings(case), modflows_transport(tmp_path, periods), 0.03)
+    case = case.replace({"sources.leak": source, "domain.regions.line": [[43.4, 0], [46.6, 80]]})
+    check_close(readings(case), modflows_transport(tmp_path), 0.015)
     closes(case)
     start = datetime.datetime(2020, 1, 1)
     dated = {"units": {"time": "day"}, "time.start": start, "time.end": start + datetime.timedelta(800)}

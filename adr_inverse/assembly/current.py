@@ -23,7 +23,9 @@ FAST = 0.98  # the quantile of the cells' speeds that stands for the top one, wh
 type During = Callable[[float, float], Any]
 
 
-def current_of(site: Site, grid: Grid, solved: Callable[[], dict[str, Any]], pace: float) -> Current:
+def current_of(
+    site: Site, grid: Grid, degree: int, solved: Callable[[], dict[str, Any]], pace: float
+) -> Current:
     """`solved` gives a flow that takes a solve. All moves `pace` times as fast as the case says."""
     flow, (start, end) = site.case.flow, site.clock.nodes[[0, -1]]
     scale: Any = flow.scale
@@ -46,7 +48,9 @@ def current_of(site: Site, grid: Grid, solved: Callable[[], dict[str, Any]], pac
         )
         speed = max(grid.team.everyone(max(np.linalg.norm(own, axis=-1).max(initial=0) for own in found)))
         mean = Water(np.mean(found, axis=0), capacity) if flow.function else during(start, end)
-        unbalanced = flow.kind in ("file", "function") or (flow.kind != "still" and np.ndim(capacity))
+        # Taylor–Hood flow is free of divergence against elements of degree one alone.
+        unbalanced = flow.kind in ("file", "function") or (flow.viscous and degree > 1)
+        unbalanced = unbalanced or (flow.kind != "still" and np.ndim(capacity) > 0)
         length = SMOOTHING[site.mesh.dimension] * site.mesh.extent.max() if site.lateral else np.inf
         return Current(during, mean, float(speed), space, length if unbalanced else None)
     mean = during(start, end)

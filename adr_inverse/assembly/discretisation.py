@@ -62,7 +62,7 @@ class Discretisation:
 
     @cached_property
     def current(self) -> Current:
-        return current_of(self.site, self.grid, self.solved_flow, self.factors[0])
+        return current_of(self.site, self.grid, self.space.degree, self.solved_flow, self.factors[0])
 
     @cached_property
     def medium(self) -> Medium:

@@ -8,6 +8,7 @@ from ..arrays import Array
 from .mesh import Mesh
 
 MOST_POINTS_ON_A_LINE = 4000
+UPRIGHT_PIECES = 60  # at least, of a vertical line, since layers are far thinner than they are wide
 FEW_POINTS = 24
 
 
@@ -81,6 +82,8 @@ def probes(mesh: Mesh, start: Array, end: Array) -> Probes:
     pieces = np.minimum(
         np.ceil(np.round(2 * lengths / mesh.radii.min(), 4)), MOST_POINTS_ON_A_LINE // 2
     ).astype(int)
+    upright = (lengths > 0) & (start[:, :2] == end[:, :2]).all(1)
+    pieces = np.maximum(pieces, UPRIGHT_PIECES * upright)
     counts = np.maximum(2 * pieces, 1)
     owner = np.repeat(np.arange(len(start)), counts)
     place = np.arange(len(owner)) - np.repeat(np.cumsum(counts) - counts, counts)

@@ -40,7 +40,7 @@ def well_cells(case: Case, name: str, mesh: Mesh) -> tuple[Array, Array]:
     widths = np.ptp(mesh.points[mesh.cells[cell[cell >= 0]], :2], axis=1).min(1)
     around = points[cell >= 0, None] + 0.4 * widths[:, None, None] * ring
     found = locate(mesh, around.reshape(-1, dimension))[0]
-    cells, counts = np.unique(np.r_[found[found >= 0], cell[cell >= 0]], return_counts=True)
+    cells, counts = np.unique(found[found >= 0] if found.max() >= 0 else cell[cell >= 0], return_counts=True)
     return cells, counts / counts.sum()
 
 

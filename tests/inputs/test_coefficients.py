@@ -70,7 +70,7 @@ def test_a_changed_table_is_solved_again(saved):
             box_case([1], 0.25, [0.5], [1], {"transport.decay": path, "initial.known": 1, "solver": None})
         )
 
-    assert [reading(1), reading(2)] == pytest.approx(np.exp([-1, -2]))
+    assert [reading(1).item(), reading(2).item()] == pytest.approx(np.exp([-1, -2]))
 
 
 def river(discharge, area=2, more=None):
