@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.ndimage import gaussian_filter
 
 from adr_inverse import Case, simulate
 
@@ -46,7 +47,36 @@ def room() -> None:
     save(simulate(EXAMPLES / "room").readings, "room/readings.csv", 2)
 
 
+def gaining() -> None:
+    times, noise = np.arange(0, 21601, 240), np.random.default_rng(0)
+    save(pd.DataFrame({"time": times, "value": 12 * pulse(times, 5000, 1100)}), "gaining/release.csv", 3)
+    case = Case.load(EXAMPLES / "gaining").replace({"sensors.times": times[1:], "readings": None})
+    salt = {"sources.outfall.truth": {"start": [480], "end": [1440], "value": [25]}}
+    for name, changes in (("logger", {}), ("salt", salt)):
+        readings = simulate(case.replace(changes)).readings
+        wide = readings.pivot(index="time", columns="sensor", values="value")
+        save((wide + noise.normal(0, 0.05, wide.shape)).reset_index(), f"gaining/{name}.csv", 2)
+
+
+def wellfield() -> None:
+    noise, times = np.random.default_rng(0), np.arange(0, 2401, 40)
+    x, y = np.meshgrid(np.arange(0, 501, 20), np.arange(0, 301, 20))
+    field = gaussian_filter(noise.standard_normal(x.shape), 2)
+    silt = (x >= 220) & (x <= 330) & (y >= 170) & (y <= 230)
+    values = np.where(silt, 0.5, 10 * np.exp(0.7 * (field - field.mean()) / field.std()))
+    columns = {"x": x.ravel(), "y": y.ravel(), "conductivity (m/day)": values.ravel()}
+    save(pd.DataFrame(columns), "wellfield/conductivity.csv", 2)
+    save(pd.DataFrame({"time": times, "value": 0.15 * pulse(times, 500, 160)}), "wellfield/leak.csv", 5)
+    case = Case.load(EXAMPLES / "wellfield").replace({"sensors.times": times[2::2], "readings": None})
+    readings = simulate(case).readings[["sensor", "time", "value"]]
+    values = readings["value"] * (1 + 0.1 * noise.standard_normal(len(readings)))
+    text = [f"{value:.3g}" if value >= 0.02 else "<0.02" for value in values]
+    save(readings.assign(value=text), "wellfield/samples.csv", 0)
+
+
 if __name__ == "__main__":
     stream()
     aquifer()
     room()
+    gaining()
+    wellfield()

@@ -51,7 +51,7 @@ def oak_creek(data):
     )
     record = record[record["time"] <= 6000]
     case = inlet_case(160, 0.5, 0.0495, 0.127, 6000, 200, record.assign(x=92.0))
-    return case, pd.DataFrame({"time": record["time"], "value": record["upstream"] - 0.254})
+    return case, pd.DataFrame({"time": record["time"], "value": record["upstream"] - 0.253})
 
 
 def column_transport(data):

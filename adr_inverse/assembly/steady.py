@@ -88,7 +88,8 @@ class SteadySweeps:
             )
             fields.append(Factored(rows.ravel(), coefficients.reshape(-1, len(basis)), basis))
 
-        kernels = self.kernels(system, system.loads[: len(drives)], observer.probes, ledger)
+        driven = np.reshape([history is None or history.any() for history in drives], (-1, 1))
+        kernels = self.kernels(system, system.loads[: len(drives)] * driven, observer.probes, ledger)
         for kernel, history, width in zip(kernels, drives, widths, strict=True):
             values = krylov.probe(system, observer.probes, kernel.basis)
             for site, rows in observer.rows_by_site.items():

@@ -74,8 +74,10 @@ class Reader:
     def findings(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The warnings, and the notes, which end with every column that was not used."""
         for table in self.tables:
-            if table.unused:
-                self.note(table, f"columns that are ignored: {listed(each.text for each in table.unused)}.")
+            # One file may serve several keys.
+            used = set().union(*(other.used for other in self.tables if other.origin == table.origin))
+            if unused := [each.text for each in table.unused if each.text not in used]:
+                self.note(table, f"columns that are ignored: {listed(unused)}.")
         return tuple(dict.fromkeys(self.warnings)), tuple(dict.fromkeys(self.notes))
 
     def factors(self, table: Table, kind: str, found: dict[str, Header]) -> dict[str, float]:

@@ -151,6 +151,9 @@ class Model:
 
     def _responses(self, problem: "Discretisation", with_fields: bool) -> Arrays:
         drives, states = problem.inputs[1], self._known_states(problem)
+        known = problem.in_finer_steps()
+        if known is not None and not with_fields:  # their readings are at hand
+            drives = [None if drive is None else 0 * drive for drive in drives]
         adjoint_pays = self.case.initial.known is None or len(self.site.rows) < self.columns
         if self.site.changes and adjoint_pays and not with_fields:
             readings, blocks = problem.backward  # fewer sweeps, or needed in any case
@@ -162,7 +165,7 @@ class Model:
                 "budget": problem.budget(response),
                 **pack("fields", problem.at_vertices(response.fields)),
             }
-        if (known := problem.in_finer_steps()) is not None:
+        if known is not None:
             readings[:, self.columns : self.columns + known.shape[1]] = known
         return {"readings": readings, **more}
 

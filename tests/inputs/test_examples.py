@@ -18,6 +18,8 @@ ROOT = Path(__file__).parents[2]
 TOTALS = {
     "stream": {"spill": (30 * 260 + 12 * 380) * np.sqrt(2 * np.pi)},
     "aquifer": {"tank": 9 * 60 * np.sqrt(2 * np.pi), "lagoon": 4 * (600 - 260)},
+    "gaining": {"outfall": 0.012 * 1100 * np.sqrt(2 * np.pi)},
+    "wellfield": {"depot": 0.15 * 160 * np.sqrt(2 * np.pi)},
     "room": {"solvent": 2 * 90 * np.sqrt(2 * np.pi)},
 }
 # The command line with the packages that pip cannot supply hidden.
