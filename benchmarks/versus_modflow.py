@@ -15,8 +15,6 @@ sys.path.append(str(Path(__file__).parent.parent / "validation"))
 import aquifers
 
 STEPS = (10, 20, 40)  # in a quarter
-# The quickest of the settings that we tried. The problem is linear, so one outer iteration solves it.
-SOLVER = {"inner_dvclose": 1e-4, "outer_dvclose": 1e9, "rcloserecord": 1e3, "relaxation_factor": 0.97}
 
 
 def main():
@@ -25,7 +23,7 @@ def main():
         folder = Path(name)
         flow, runs = aquifer.solve_flow(folder / "model"), {}
         for steps in STEPS:
-            simulation, start = aquifer.write_transport(flow, steps, **SOLVER), time.perf_counter()
+            simulation, start = aquifer.write_transport(flow, steps), time.perf_counter()
             assert simulation.run_simulation(silent=True)[0]
             runs[steps] = time.perf_counter() - start, aquifer.read_curves(simulation)
         # MODFLOW's own limit of short steps, so the error of its grid counts against us alone.

@@ -138,8 +138,7 @@ def test_a_moved_and_turned_grid_in_feet(plain, tmp_path):
 @pytest.mark.mpi
 @pytest.mark.parametrize("layers", [1, 2])
 def test_a_vertex_grid_gives_what_the_structured_one_does(layers, folder):
-    """Every other cell has a corner more on its upper and lower sides, as beside a finer part of a
-    quadtree."""
+    """Every other cell has two corners more, as beside the finer part of a quadtree."""
     x, y = np.meshgrid(np.arange(41) * CELL / 2, (SHAPE[0] - np.arange(9)) * CELL)
     number, polygons = np.arange(x.size).reshape(x.shape), []
     for row, column in np.ndindex(SHAPE):
@@ -186,8 +185,13 @@ def test_a_water_table_that_follows_the_pumping(tmp_path):
     case = strip(tmp_path, flow={"icelltype": 1}, more=storage, periods=periods, parts=3)
     source = {"region": "line", "truth": {"start": [0], "end": [200], "value": [1]}}
     case = case.replace({"sources.leak": source, "domain.regions.line": [[43.4, 0], [46.6, 80]]})
-    check_close(readings(case), modflows_transport(tmp_path), 0.015)
-    closes(case)
+    made = adr.simulate(case)
+    check_close(made.readings["value"], modflows_transport(tmp_path).ravel(), 0.015)
+    check(abs(made.mass_budget["residual"][0] / 200), 1e-6)
+
+
+def test_stress_periods_in_date_times(tmp_path):
+    case = strip(tmp_path, periods=[(400, 1, 1)] * 2)
     start = datetime.datetime(2020, 1, 1)
     dated = {"units": {"time": "day"}, "time.start": start, "time.end": start + datetime.timedelta(800)}
     check_close(readings(case.replace(dated)), readings(case), 1e-9)
@@ -233,6 +237,39 @@ def test_a_screen_is_weighted_by_the_flow_across_it(tmp_path):
     check_close(screen, 0.1 * upper + 0.9 * lower, 0.01)
     by_name = changes | {"transport.porosity": {"layer1": 0.1, "Layer2": 0.3}}
     check_close(readings(case.replace(by_name))[0], screen, 1e-9)
+
+
+def test_a_screen_in_a_pumping_well_reads_the_pumped_water(tmp_path):
+    def pump(model):
+        model.wel.stress_period_data.set_data({0: [((0, 3, 14), -1), ((1, 3, 14), -9)]})
+
+    wells = {
+        "sensor": list("abc"),
+        "x": 145,
+        "y": 45,
+        "z": [None, 9, 3],
+        "top": [12, None, None],
+        "bottom": [0, None, None],
+    }
+    case = strip(tmp_path, 2, more=pump).replace(
+        {"sensors.path": wells, "transport.vertical_dispersivity": 0.01}
+    )
+    screen, upper, lower = readings(case)
+    check_close(screen, 0.1 * upper + 0.9 * lower, 1e-6)
+
+
+def test_steps_that_were_not_saved_and_wells_that_join_layers_are_named(tmp_path):
+    def more(model):
+        mf6.ModflowGwfsto(model, ss=1e-3, transient={0: True})
+        model.oc.saverecord = {0: [("BUDGET", "LAST")]}
+        screens = [[0, layer, (layer, 2, 1), 12 - 6 * layer, 6 - 6 * layer, 1, 0.2] for layer in range(2)]
+        mf6.ModflowGwfmaw(
+            model, nmawwells=1, packagedata=[[0, 0.1, 0, 7, "THIEM", 2]], connectiondata=screens, pname="idle"
+        )
+
+    found = " ".join(adr.check(strip(tmp_path, 2, more=more, periods=[(400, 4, 1)] * 2)).findings)
+    assert "skips steps" in found
+    assert "Water enters 'idle' from some cells" in found
 
 
 def test_a_box_takes_a_part_of_the_model(plain):
@@ -281,7 +318,7 @@ def test_what_was_not_saved_is_named(name, edit, rerun, message, plain, tmp_path
 
 
 def test_a_package_or_the_heads_that_were_not_saved(tmp_path):
-    with pytest.raises(InputError, match=r"do not balance.*add SAVE_FLOWS"):
+    with pytest.raises(InputError, match=r"do not balance.*Add SAVE_FLOWS"):
         adr.check(strip(tmp_path / "a", flow={"save_flows": True}, save_flows=False))
     case = strip(tmp_path / "b", flow={"icelltype": 1})
     (tmp_path / "b" / "site.hds").unlink()

@@ -26,6 +26,16 @@ def test_the_mass_is_recovered(name, changes):
     assert abs(budget["residual"]) < 1e-6 * rivers.MASS
 
 
+@pytest.mark.mpi
+def test_an_area_that_wavers_loses_no_mass():
+    times = np.arange(0, 4001, 20)
+    area = {"time": times, "value": 2 + 0.02 * np.random.default_rng(0).standard_normal(len(times))}
+    passed = simulate(
+        reach({"flow": {"kind": "river", "discharge": 0.5, "area": area}, "readings": None})
+    ).readings
+    assert passed.groupby("sensor")["value"].sum().to_numpy() * 80 == pytest.approx(50 * 400, rel=0.01)
+
+
 def test_a_velocity_that_grows_needs_its_area():
     case = Case.load(Path(__file__).parent / "cases" / "gaining_reach")
     with pytest.raises(InputError, match=r"Give transport\.area"):

@@ -80,7 +80,7 @@ def stencil_sd_ratio():
     """The total's sd in the study with a stencil, with its noise taken as independent, over the exact one."""
     team, changes = Team(), {"sensors.operator": "stencil", "readings": {"noise_sd": 0.01}, "inference": None}
     site = prepare(STUDY.replace(changes), "run", team)
-    form = Setting.of(site, Model(site, team), False).form
+    form = Setting.of(site, Model(site, team)).form
     plain = replace(form.observations, covariance=sparse.diags_array(form.observations.covariance.diagonal()))
     found = [exact_posterior(own, False) for own in (replace(form, observations=plain), form)]
     return np.divide(*(own.exact.predict(own.periods.matrix).sd[0] for own in found))

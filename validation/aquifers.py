@@ -23,6 +23,8 @@ DISPERSIVITIES = {"longitudinal": 10.0, "transverse": 2.0, "vertical": 0.2}
 RELEASE = {"time": [0, 200, 300, 500, 700, DAYS], "value": [0, 0, 0.2, 0.226, 0, 0]}  # kg/day
 MASS = np.trapezoid(RELEASE["value"], RELEASE["time"])
 TOP, DEPTH = 12.0, 12.0
+# The quickest of the settings that we tried. The problem is linear, so one outer iteration solves it.
+SOLVER = {"inner_dvclose": 1e-4, "outer_dvclose": 1e9, "rcloserecord": 1e3, "relaxation_factor": 0.97}
 
 
 def run(simulation):
@@ -35,8 +37,7 @@ def run(simulation):
 class Aquifer:
     """A confined aquifer of 400 m by 240 m with recharge, a pumping well and a leak. ln K has an sd of 0.8.
 
-    Places are the centres of cells of 40/3 m, which stay centres when `cell` is that divided by an odd
-    number.
+    Places are moved to the centres of cells, which stay centres when a cell is cut into an odd number.
     """
 
     layers: int
@@ -121,17 +122,19 @@ class Aquifer:
         run(simulation)
         return Path(folder)
 
-    def write_transport(self, flow, steps, parts=1, slabs=1, scheme="central", **solver):
-        """A transport model on the saved `flow`, with `steps` in each quarter."""
+    def write_transport(self, flow, steps, parts=1, slabs=1):
+        """A transport model on the saved `flow`, with `steps` in each quarter.
+
+        Central differences are of second order at these Péclet numbers, and MODFLOW's TVD only of first.
+        """
         simulation = mf6.MFSimulation(sim_ws=flow / f"transport{steps}", verbosity_level=0)
         mf6.ModflowTdis(simulation, time_units="days", perioddata=[(DAYS, steps * len(QUARTERS), 1)])
-        options = {"inner_dvclose": 1e-7, "outer_dvclose": 1e-5, "outer_maximum": 50, "inner_maximum": 200}
-        mf6.ModflowIms(simulation, linear_acceleration="bicgstab", **options | solver)
+        mf6.ModflowIms(simulation, linear_acceleration="bicgstab", **SOLVER)
         model = mf6.ModflowGwt(simulation, modelname="solute")
         self._grid(mf6.ModflowGwtdis, model, parts, slabs)
         mf6.ModflowGwtic(model, strt=0)
         mf6.ModflowGwtmst(model, porosity=POROSITY)
-        mf6.ModflowGwtadv(model, scheme=scheme)
+        mf6.ModflowGwtadv(model, scheme="central")
         along, across, upward = DISPERSIVITIES.values()
         mf6.ModflowGwtdsp(model, alh=along, ath1=across, ath2=upward, atv=upward)
         mf6.ModflowGwtssm(model)
@@ -209,7 +212,7 @@ def main(seeds=3):
         aquifer = Aquifer((1, 3)[layers], seed + 1)
         with tempfile.TemporaryDirectory() as folder:
             case = aquifer.case(aquifer.solve_flow(Path(folder) / "model"))
-            reference = aquifer.reference(Path(folder) / "refined", (5, 3)[layers], 5, 6)
+            reference = aquifer.reference(Path(folder) / "refined", (5, 3)[layers], 5, 4)
             errors = np.abs(curves_of(case) - reference)
             total = adr.run(case.replace({"readings.path": aquifer.sampled(reference, seed)})).total("leak")
         print(

@@ -45,7 +45,7 @@ def model():
     """The model that `run` makes of the case, whose truth only sets the size of the readings."""
     team = Team().alone()
     site = prepare(CASE, "run", team)
-    setting = Setting.of(site, Model(replace(site, case=CASE.nominal()), team), False)
+    setting = Setting.of(site, Model(replace(site, case=CASE.nominal()), team))
     form = replace(setting.form, maps=setting.physics.complete_at(np.zeros(1)))
     return form.model(Emulator(setting.physics, form.coding, team, np.random.default_rng(0)))
 

@@ -34,17 +34,16 @@ RIVERS = {
 
 
 def finite_volumes(discharge, area, cells=1000, step=4.0):
-    """(stations, times) in mg/L. Crank–Nicolson on ∂(Ac)/∂t + ∂(Qc − AD ∂c/∂x)/∂x = release − outflow · c."""
+    """(stations, times) in mg/L. Crank–Nicolson on ∂(Ac)/∂t + ∂(Qc − AD ∂c/∂x)/∂x = release."""
     faces, width = np.linspace(0, LENGTH, cells + 1), LENGTH / cells
     centres, state, found = faces[1:] - width / 2, np.zeros(cells), []
     source = 1000 * np.maximum(1 - np.abs(centres - LEAK) / width, 0) / width
     for before in np.arange(0, END, step):
         middle, after = before + step / 2, before + step
         flow, mixing = discharge(faces, middle) / 2, DIFFUSIVITY * area(faces, middle) / width
-        swelling = (area(centres, after) - area(centres, before)) / step
         from_left, from_right = flow + mixing, flow - mixing  # each face's flux, per unit of a neighbour
         from_right[0], from_left[-1] = 0, 2 * flow[-1]
-        diagonal = from_left[1:] - from_right[:-1] + np.maximum(-2 * np.diff(flow) - width * swelling, 0)
+        diagonal = from_left[1:] - from_right[:-1]
         bands = (
             np.array([np.r_[0, from_right[1:-1]], diagonal, np.r_[-from_left[1:-1], 0]]) * step / width / 2
         )

@@ -92,8 +92,7 @@ def _section(site: Site) -> Array:
 
 
 def _darcy_gains(site: Site) -> dict[str, Array]:
-    """The water that each well and the recharge add, per unit of the mesh. In 3D recharge enters at the
-    top."""
+    """What each well and the recharge add, per unit of the mesh. In 3D recharge enters from above."""
     flow: Any = site.case.flow
     mesh, gains = site.mesh, {}
     volumes, conductance = mesh.volumes(), _section(site) * site.coefficient("flow.conductivity")

@@ -194,9 +194,10 @@ def _in_order(reader: Reader, table: Table, values: Array, longest: float | None
         spans = [f"{clock.label(times[at])} to {clock.label(times[at + 1])}" for at in found]
         allowed = np.inf if longest is None else longest or max(LONGEST_GAP * usual, np.diff(clock.nodes)[0])
         if within[found].max() > allowed + clock.slack:
+            calm = " (0 for a calm)" * (reader.case.flow.kind == "log")
             raise InputError(
                 f"{table.origin}, row {lines[found[within[found].argmax()]]}: a gap follows, from "
-                f"{spans[within[found].argmax()]}. Fill it in (0 for a calm), shorten [time], or have a "
+                f"{spans[within[found].argmax()]}. Fill it in{calm}, shorten [time], or have a "
                 f"straight line bridge it with flow.longest_gap = {np.ceil(within[found].max()):g}."
             )
         reader.warn(table, f"straight lines bridge its gaps: {listed(spans, '{}')}.")

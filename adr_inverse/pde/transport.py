@@ -2,11 +2,9 @@
 
     ∂(Rθc)/∂t + ∇·(qc − θD∇c) + λθc = sources + W⁺c_in − W⁻c,    ∂θ/∂t + ∇·q = W⁺ − W⁻
 
-θ is the capacity, q the flux, and W⁺ and W⁻ the water that joins and leaves. Taking c times the water balance
-from the first equation leaves Rθ ∂c/∂t + q·∇c − ∇·(θD∇c) + (λθ + W⁺)c, which is what is assembled. It keeps a
-uniform state, and keeps mass because q meets the balance exactly. Water that enters is clean unless a load
-says
-otherwise. All is divided by the mean of θ.
+θ is the capacity, q the flux, and W⁺ and W⁻ the water that joins and leaves. What is assembled is the first
+equation less c times the second, Rθ ∂c/∂t + q·∇c − ∇·(θD∇c) + (λθ + W⁺)c, over the mean of θ. It keeps a
+uniform state, and keeps mass because q meets the balance exactly. Water enters clean unless a load says so.
 """
 
 import functools
@@ -61,8 +59,9 @@ class Current:
 @dataclass(frozen=True)
 class Medium:
     """The coefficients. `vertical` is the transverse dispersivity upwards, where that differs in 3D.
-    `storage`
-    holds a storage zone's ratio, exchange and decay."""
+
+    `storage` holds a storage zone's ratio, exchange and decay.
+    """
 
     retardation: PerCell
     decay: PerCell
@@ -120,7 +119,8 @@ class Transport:
         else:
             dofs = holder.function_space.dofmap.list
             own = self.grid.own(values) if np.ndim(values) < 2 else np.asarray(values)[self.grid.cells]
-            holder.x.array.reshape(dofs.size, -1)[dofs.ravel()] = own.reshape(dofs.size, -1)
+            width = holder.function_space.dofmap.bs
+            holder.x.array.reshape(-1, width)[dofs.ravel()] = own.reshape(-1, width)
 
     def _write_forms(self, current: Current) -> None:
         grid, degree, given = self.grid, self.space.degree, self._given
@@ -178,8 +178,10 @@ class Transport:
                 self._inflow_forms[name] = grid.compile(self._carried * joining * test * dx)
 
     def _dispersion(self, v: Any, speed: Any, gradient: Any) -> Any:
-        """D ∇c, with D = (κ + α_V|v|) I + (α_L − α_V) v vᵀ/|v| + (α_T − α_V) h hᵀ/|v| and h = (−v_y, v_x,
-        0)."""
+        """D ∇c. With h = (−v_y, v_x, 0), the dispersion tensor is
+
+        D = (κ + α_V|v|) I + (α_L − α_V) v vᵀ/|v| + (α_T − α_V) h hᵀ/|v|.
+        """
         given, medium = self._given, self.medium
         spread = given["diffusivity"] * gradient
         if any(np.any(own) for own in (medium.longitudinal, medium.transverse, medium.vertical)):

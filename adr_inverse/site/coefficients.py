@@ -14,7 +14,7 @@ from ..case.inputs import coordinates
 from ..case.quantities import measures
 from ..case.reader import Reader
 from ..case.tables import Table
-from ..case.units import factor
+from ..case.units import is_unit
 from ..errors import InputError, suggest
 from ..meshing import imported
 from ..meshing.mesh import Mesh
@@ -131,10 +131,9 @@ def read_values(reader: Reader, key: str, given: Mapped, required: str) -> tuple
     table.require(~found.below[:, 0], column, "is a non-detect, but it needs a number. Give one.")
     table.require(np.isfinite(values).any(), column, "is empty, as are all others. Fill them in.")
     table.require(np.isnan(values) | _allowed(key, values), column, f"cannot be. {_bounds(key)}")
-    if kind == "discharge" and not reader.case.units and factor(column.unit, "m3/s") not in (None, 1):
+    if kind not in (None, "concentration") and not reader.case.units and is_unit(column.unit):
         reader.warn(
-            table,
-            f"its unit, {column.unit}, is taken to be the case's length³ per time. [units] converts it.",
+            table, f"'{column.text}' is not converted, since the case has no [units]. Add that table."
         )
     return table, values
 

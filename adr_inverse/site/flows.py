@@ -20,7 +20,7 @@ from ..meshing.mesh import Mesh
 from ..meshing.readers import SUFFIXES
 from ..meshing.seams import components
 from .modflow import Aquifer
-from .river import read_hydrograph, river_water
+from .river import Hydrograph, read_hydrograph, river_water
 from .site import Site
 from .water import LATERAL, Water, imbalance, variation
 from .wells import well_cells
@@ -34,7 +34,7 @@ MOST_IMBALANCE = {1: 0.02, 2: 0.2, 3: 0.2}
 def joining_waters(case: Case, aquifer: Aquifer | None) -> list[str]:
     """The names under which water joins inside the domain."""
     if aquifer:
-        return list(aquifer.periods.joining)
+        return list(aquifer.periods.packages)
     if case.flow.kind == "darcy":
         return [*case.flow.wells, *["recharge"] * (case.flow.recharge is not None)]
     return [LATERAL] * (case.flow.kind != "still" and case.flow.lateral is not False)
@@ -83,17 +83,21 @@ def _with_river(reader: Reader, site: Site) -> Site:
         for key in ("flow.discharge", "flow.area")
         if isinstance(given := site.case.coefficients()[key], Mapped)
     }
+    if len(tables) == 2 and _one_column(site.case, *tables.values()):
+        raise site.case.refuse(
+            "flow.area", "reads the same column as flow.discharge. Name its column `area`."
+        )
     nodes = site.clock.nodes
     change = max((own.variation(nodes[0], nodes[-1]) for own in tables.values()), default=0.0)
     site = replace(site, tables=site.tables | tables, changes=change > 0, variation=change)
     nominal = replace(site, case=site.case.nominal())
-    times = np.linspace(nodes[0], nodes[-1], 21 if site.changes else 2)
+    times = np.linspace(nodes[0], nodes[-1], 101 if site.changes else 2)
     waters: list[Any] = [river_water(nominal, *times[at : at + 2]) for at in range(len(times) - 1)]
     passing = np.mean([np.abs(water.flux).mean() for water in waters])
     joins, leaves = (
         np.mean([[own.joining[LATERAL], own.leaving] for own in waters], axis=0) @ site.mesh.volumes()
     )
-    if passing and max(joins, leaves) > USUAL_IMBALANCE[1] * passing:
+    if passing and max(abs(joins), leaves) > USUAL_IMBALANCE[1] * passing:
         reader.notes.append(
             f"By the river's discharge and area, {joins / passing:.1%} of its mean discharge joins it along "
             f"the reach, and {leaves / passing:.1%} leaves it with its solute."
@@ -101,8 +105,24 @@ def _with_river(reader: Reader, site: Site) -> Site:
     return site
 
 
+def _one_column(case: Case, first: Hydrograph, second: Hydrograph) -> bool:
+    paths = [case.resolve(case.coefficients()[key].path) for key in ("flow.discharge", "flow.area")]
+    return (
+        all(isinstance(path, Path) for path in paths)
+        and paths[0] == paths[1]
+        and np.array_equal(first.values, second.values)
+    )
+
+
 def _with_wells(site: Site) -> Site:
     case, mesh = site.case, site.mesh
+    taken = {"recharge", *map(fold, mesh.boundaries)}
+    for name in case.flow.wells:
+        if fold(name) in taken:
+            raise case.refuse(
+                f"flow.wells.{name}", "has the name of another well, a boundary or the recharge. Rename it."
+            )
+        taken.add(fold(name))
     piece = components(len(mesh.points), [mesh.cells])
     held = np.concatenate([mesh.boundaries[name].ravel() for name in case.flow.heads])
     if not np.isin(piece, piece[held]).all():

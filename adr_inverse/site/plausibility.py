@@ -137,11 +137,20 @@ def judged(site: Site, job: str) -> Site:
 
 
 def _too_coarse(site: Site, places: dict[str, Array], sensors: Array) -> tuple[str, ...]:
-    """A MODFLOW grid was made for the flow, and a large one gets elements of degree one."""
+    """Nothing may widen a point source's plume. Or a MODFLOW grid, made for the flow, may be too coarse."""
+    site = replace(site, case=site.case.nominal())
+    across, diffusivity = (
+        np.mean(site.coefficient(f"transport.{key}")) for key in ("transverse_dispersivity", "diffusivity")
+    )
+    thin = [name for name, own in site.case.sources.items() if own.centre and not own.width]
+    if site.mesh.dimension > 1 and thin and not (across or diffusivity or site.changes):
+        return (
+            f"Nothing spreads the plume of {listed(thin)} sideways, so the mesh sets its width and its "
+            "peaks. "
+            "Give transport.transverse_dispersivity, or the source's width.",
+        )
     if site.aquifer is None or site.degree > 1:
         return ()
-    site = replace(site, case=site.case.nominal())
-    across = np.mean(site.coefficient("transport.transverse_dispersivity"))
     for name, points in places.items():
         source: Any = site.case.sources[name]
         distance = np.linalg.norm(sensors - points[0], axis=1).min()
@@ -189,7 +198,7 @@ def _disproportion(site: Site, way: str, time: float) -> str:
 
 def _pieces(site: Site, places: dict[str, Array], sensors: Array, needed: bool) -> tuple[str, ...]:
     mesh, domain = site.mesh, site.case.domain
-    if domain is None or (domain.mesh is None and not domain.obstacles):
+    if not site.aquifer and domain and domain.mesh is None and not domain.obstacles:
         return ()
     piece = components(len(mesh.points), [mesh.cells])[mesh.cells[:, 0]]
     if (count := len(np.unique(piece))) == 1:
@@ -202,6 +211,7 @@ def _pieces(site: Site, places: dict[str, Array], sensors: Array, needed: bool) 
     ]
     text = f"mesh is in {count:,} pieces that are not joined, and nothing passes between them."
     remedy = "Close the gaps between them; in Gmsh, apply BooleanFragments."
+    remedy = "Check the positions against the model's wet cells." if site.aquifer else remedy
     if needed and apart:
         raise site.case.refuse("domain", f"the {text} No sensor is in that of {listed(apart)}. {remedy}")
-    return (f"The {text} {remedy}",)
+    return () if site.aquifer and not apart else (f"The {text} {remedy}",)

@@ -1,22 +1,24 @@
 """A river in 1D, whose discharge and area vary along it and in time."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from ..arrays import Array
+from ..arrays import Array, groups
 from ..case.fields import Mapped
 from ..case.inputs import coordinates
 from ..case.reader import Reader
 from ..case.series import logged
-from ..case.tables import Table
 from ..case.times import read_times
 from ..errors import InputError
 from ..meshing.mesh import Mesh
 from .coefficients import along, per_cell, read_values, require_span
 from .site import Site
 from .water import LATERAL, PerCell, Water, time_mean, variation
+
+PLACE = r"chainage|distance|station(ing)?|(river )?(km|kilomet(er|re)|mile)|gau?ge|reach|position"
 
 
 @dataclass(frozen=True)
@@ -43,34 +45,46 @@ def read_hydrograph(reader: Reader, key: str, given: Mapped, mesh: Mesh) -> Hydr
     if not any(role in table for role in ("time", "date", "start", "end")):
         places, values = along(reader, table, values, mesh)
         return Hydrograph(np.zeros(1), places, values[None])
-    places = coordinates(reader, table, 1)[:, 0] - mesh.origin[0] if "x" in table else np.zeros(1)
+    places = coordinates(reader, table, 1)[:, 0] - mesh.origin[0] if "x" in table else np.zeros(len(table))
     if not np.ptp(places):
+        for header in table.unused:
+            if (header.role == "sensor" or re.fullmatch(PLACE, header.words)) and table.sample(
+                header
+            ).nunique() > 1:
+                raise InputError(
+                    f"{table.origin}: '{header.text}' names several places. Give each one's distance along "
+                    "the "
+                    "domain in a column x."
+                )
         times, values = logged(reader, table, values[:, None])
         return Hydrograph(times, np.zeros(1), values)
-    filled = ~np.isnan(values)
-    return _stations(reader, table.take(filled), places[filled], values[filled], mesh)
-
-
-def _stations(reader: Reader, table: Table, places: Array, values: Array, mesh: Mesh) -> Hydrograph:
-    """Each place may have its own times. One with a single row keeps that value."""
-    rows = pd.DataFrame({"time": read_times(reader, table, places), "x": places, "value": values})
-    again = rows.duplicated(["time", "x"]) & ~rows.duplicated()
+    rows = np.column_stack([places, read_times(reader, table, places), values])
+    again = pd.DataFrame(rows[:, :2]).duplicated() & ~pd.DataFrame(rows).duplicated()
     table.require(~again, "x", "has another value at that time. For a step, move one row a little.")
-    grid = rows.drop_duplicates().pivot(index="time", columns="x", values="value")
-    require_span(table, grid.columns.to_numpy(), mesh)
-    clock, spans = reader.clock, rows.groupby("x")["time"].agg(["min", "max"])
-    short = (spans["min"] > clock.nodes[0] + clock.slack) | (spans["max"] < clock.nodes[-1] - clock.slack)
-    if (short := short & (spans["max"] > spans["min"])).any():
-        raise InputError(
-            f"{table.origin}: its times at x = {short.idxmax() + mesh.origin[0]:.10g} do not span the run "
-            f"({clock.span}). Add rows, or shorten [time]."
+    stations = groups(places)
+    require_span(table, np.array(list(stations)), mesh)
+    logs = [
+        logged(
+            reader,
+            replace(
+                table.take(places == place), origin=f"{table.origin} at x = {place + mesh.origin[0]:.10g}"
+            ),
+            values[own, None],
         )
-    filled = grid.interpolate("index", limit_direction="both").to_numpy()
-    return Hydrograph(grid.index.to_numpy(), grid.columns.to_numpy(), filled)
+        for place, own in stations.items()
+    ]
+    times = np.unique(np.concatenate([times for times, _ in logs]))
+    columns = [np.interp(times, own, found[:, 0]) for own, found in logs]
+    return Hydrograph(times, np.array(list(stations)), np.column_stack(columns))
 
 
 def river_water(site: Site, start: float, stop: float) -> Water:
-    """Lateral inflow is what the water balance needs: ∂area/∂t + ∂discharge/∂x."""
+    """Lateral inflow is what the water balance needs: ∂area/∂t + ∂discharge/∂x.
+
+    Solute leaves only as far as the discharge falls along x. Any more that a falling area loses is the
+    lateral
+    water going back, so an area that wavers loses no mass.
+    """
     case, mesh = site.case, site.mesh
 
     def value(key: str, places: Array, start: float, stop: float) -> Array:
@@ -90,8 +104,9 @@ def river_water(site: Site, start: float, stop: float) -> Water:
     if site.changes and stop > start:
         before, after = (value("flow.area", middles, time, time) for time in (start, stop))
         storing = porosity * (after - before) / (stop - start)
-    gain = storing + np.diff(discharge)[:, 0] / np.diff(ends)[:, 0]
+    growth = np.diff(discharge)[:, 0] / np.diff(ends)[:, 0]
+    leaving = np.maximum(-np.maximum(growth, growth + storing), 0)
     capacity = porosity * value("flow.area", middles, start, stop)
     return Water.of_flux(
-        discharge[..., None], capacity, {LATERAL: np.maximum(gain, 0)}, np.maximum(-gain, 0), storing
+        discharge[..., None], capacity, {LATERAL: storing + growth + leaving}, leaving, storing
     )

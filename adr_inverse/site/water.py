@@ -19,9 +19,8 @@ class Water:
     """The mean over some time of ∂capacity/∂t + ∇·flux = joining − leaving, per unit of the mesh's volume.
 
     Without a `flux`, that is capacity · velocity, and `velocity` is one vector or one at each node of a
-    space.
-    With one, at each cell's vertices, `velocity` is each cell's mean. `joining` is by the water's folded
-    name, and `storing` is the first term.
+    space. With one, at each cell's vertices, `velocity` is each cell's mean. `joining` is by the water's
+    folded name, and negative where that water goes back. `storing` is the first term.
     """
 
     velocity: Array

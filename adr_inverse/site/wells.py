@@ -16,8 +16,7 @@ ON_A_SCREEN = 200
 
 
 def well_cells(case: Case, name: str, mesh: Mesh) -> tuple[Array, Array]:
-    """The cells of a well of a Darcy flow, and its screen's share in each. In 3D that is by default the whole
-    depth."""
+    """The cells that a well of a Darcy flow draws on, and its screen's share in each."""
     well, key, dimension = case.flow.wells[name], f"flow.wells.{name}", mesh.dimension
     upright = dimension == 3 and len(well.position) == 2
     if len(well.position) != dimension and not upright:
@@ -46,23 +45,24 @@ def well_cells(case: Case, name: str, mesh: Mesh) -> tuple[Array, Array]:
 
 def samples(mesh: Mesh, sites: Sites, water: Water, pumped: Array | None) -> Probes:
     """A screen is weighted by the flux across it. In cells that a well draws on, which share a label in
-    `pumped`, a sensor reads the pumped water."""
+    `pumped`, a point reads the water that is drawn there, and a screen all that is drawn along it."""
     found = probes(mesh, sites.start, sites.end)
     if water.flux is None:
         return found
-    owner, cell, barycentric, weight = found.owner, found.cell, found.barycentric, found.weight
-    if pumped is not None and (drawn := (pumped[cell] >= 0) & (cell >= 0)).any():
+    owner, cell, barycentric = found.owner, found.cell, found.barycentric
+    across = np.linalg.norm(water.flux[cell, :, :2], axis=2).mean(1) + 1e-100
+    weight = found.weight * np.where(sites.screened[owner], across, 1)
+    if pumped is not None and (drawn := pumped[cell] >= 0).any():
         members, rule = groups(pumped), _quadrature(mesh.dimension)
-        parts = [(owner[~drawn], cell[~drawn], barycentric[~drawn], weight[~drawn])]
+        kept = ~(drawn | (sites.screened[owner] & np.isin(owner, owner[drawn])))
+        parts = [(owner[kept], cell[kept], barycentric[kept], weight[kept])]
         pairs, which = np.unique(np.column_stack([owner, pumped[cell]])[drawn], axis=0, return_inverse=True)
         for (sensor, label), share in zip(pairs, np.bincount(which, weight[drawn]), strict=True):
             cells = members[label].repeat(len(rule))
             rates = mesh.volumes(cells) * (np.asarray(water.leaving)[cells] + 1e-100)
-            places = np.tile(rule, (len(members[label]), 1))
-            parts.append((np.full(len(cells), sensor), cells, places, share * rates / rates.sum()))
+            rates *= 1 if sites.screened[sensor] else share / rates.sum()
+            parts.append((np.full(len(cells), sensor), cells, np.tile(rule, (len(members[label]), 1)), rates))
         owner, cell, barycentric, weight = map(np.concatenate, zip(*parts, strict=True))
-    across = np.linalg.norm(water.flux[cell, :, :2], axis=2).mean(1) + 1e-100
-    weight = weight * np.where(sites.screened[owner], across, 1) * (cell >= 0)
     return Probes(found.count, owner, cell, barycentric, weight / np.bincount(owner, weight)[owner])
 
 

@@ -95,6 +95,14 @@ def test_a_rivers_tables(saved):
     assert water.joining["lateral"] == pytest.approx(1.5 / 4 - 0.1)
 
 
+def gauges(**columns):
+    return {"flow": {"kind": "river", "discharge": columns | {"value": [1, 2, 3, 4]}, "area": 2}}
+
+
+def test_a_unit_that_is_not_converted_is_named():
+    assert "no [units]" in site_of({"transport.area": {"x": [0, 4], "area (ft2)": [1, 1]}}, [4]).warnings[0]
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -113,6 +121,9 @@ def test_a_rivers_tables(saved):
         ({"transport.decay": {"path": "k.csv", "feild": "k"}}, "Did you mean 'field'"),
         ({"transport.decay": [1, 2]}, "one value for each of the 8 cells"),
         ({"flow": uniform(1), "transport.porosity": lambda p: 0.2 + p[:, 0] / 10}, "Either water joins"),
+        (gauges(km=[0, 4, 0, 4], time=[0, 0, 1, 1]), "'km' names several places"),
+        (gauges(x=[0, 0, 4, 4], time=[0, 1, -9, -8]), "at x = 4: its times do not span"),
+        (gauges(x=[0, 4, 4, 4], time=[0, 0, 0, 1]), "has another value at that time"),
         ({"flow": {"kind": "river", "discharge": 1}}, "needs `area`"),
         ({"flow": {"kind": "river", "discharge": 1, "area": 2}, "transport.area": 2}, "comes from the flow"),
         (

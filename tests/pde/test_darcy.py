@@ -53,8 +53,7 @@ def test_orders_of_the_head_and_the_flux():
 
 
 def test_a_well_between_two_rivers():
-    """By images, in a strip of width one: h = Q/4πT · ln((cosh πy − cos π(x − a)) / (cosh πy − cos π(x +
-    a)))."""
+    """By images, h = Q/4πT · ln((cosh πy − cos π(x − a)) / (cosh πy − cos π(x + a)))."""
     wells = {"w": {"position": [0.4, 2], "rate": -3}}
     head, _, points, _ = solved(
         aquifer([1, 4], 0.02, {"conductivity": 2, "heads": {"left": 0, "right": 0}, "wells": wells})
@@ -105,6 +104,7 @@ def test_recharge_dilutes_and_a_well_reads_what_it_pumps():
         ({"heads": None}, "needs `heads`"),
         ({"heads": {"west": 1}}, "flow.heads: the mesh has no boundary 'west'"),
         ({"wells": {"w": {"position": [3, 3], "rate": 1}}}, "flow.wells.w: lies outside"),
+        ({"wells": {"Left": {"position": [0.5, 0.5], "rate": 1}}}, "has the name of another"),
         ({"wells": {"w": {"position": [0.5], "rate": 1}}}, "has 1 components"),
     ],
 )

@@ -20,6 +20,7 @@ from .flux import Reconstruction
 from .layering import Plan
 from .output import Grid, Periods, read_grid, read_periods
 
+UNNAMED = ""  # water that joins through no package, and is always clean
 RESIDUAL = 1e-3  # of the mean thickness: what a cell keeps while it is dry, or if water only passes through
 # The degree, the refinements and the sublayers, with the most unknowns for which each is the default. Degree
 # two is worth most, since a plume is often only a few of MODFLOW's cells wide.
@@ -127,7 +128,7 @@ class Aquifer:
         leaving, storing = density(periods.leaving), density(periods.storing)
         # The rest crosses the edge of the domain's box, or was left unbalanced by MODFLOW's solver.
         rest = net / inside.volumes + storing + leaving - sum(joining.values())
-        joining[""] = np.maximum(rest, 0)
+        joining[UNNAMED] = np.maximum(rest, 0)
         areas = np.bincount(self.plan.column, self.plan.mesh.volumes(), columns)
         thickness = (weights[used] @ periods.saturated[used])[node]
         thickness = np.maximum(thickness, RESIDUAL * periods.saturated.max(0)[node].mean())

@@ -1,5 +1,4 @@
-"""Find a MODFLOW 6 model's saved grid, flows and heads, and say which option is missing if one is not
-there."""
+"""Find a MODFLOW 6 model's saved grid, flows and heads, or say which option is missing."""
 
 import contextlib
 import io
@@ -34,8 +33,7 @@ class Files:
 
 
 def _block(path: Path, name: str) -> list[list[str]]:
-    """The words of each line of a block. flopy would parse every array, which takes seconds on a large
-    grid."""
+    """The words of each line of a block. flopy would parse every array too, which takes seconds."""
     if not path.is_file():
         raise InputError(f"{path}: no such file. Copy the whole MODFLOW folder.")
     rows: list[list[str]] | None = None

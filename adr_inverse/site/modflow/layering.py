@@ -77,8 +77,7 @@ class Plan:
 
 
 def _triangles(grid: Grid, kept: Array) -> tuple[Array, Array, Array]:
-    """The points, the triangles and each one's column. A polygon of many corners is a fan about its
-    centre."""
+    """The points, the triangles and each one's column. Over four corners make a fan about their centre."""
     size = np.ptp(grid.vertices, axis=0).max()
     rounded = np.round((grid.vertices - grid.vertices.min(0)) / size * 1e9).astype(np.int64)
     _, first, same = np.unique(rounded[:, 0] << 31 | rounded[:, 1], return_index=True, return_inverse=True)

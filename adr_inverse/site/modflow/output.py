@@ -9,7 +9,7 @@ import pandas as pd
 
 from ...arrays import Array
 from ...case.headers import fold
-from ...case.reader import Reader
+from ...case.reader import Reader, listed
 from ...case.units import factor
 from ...errors import InputError
 from .files import RERUN, Files, flopy, reading
@@ -17,6 +17,7 @@ from .files import RERUN, Files, flopy, reading
 MOST_CELL_STEPS = 4e7
 MOST_UNSAVED = 0.02  # of the water that joins and leaves: a larger imbalance is no error of MODFLOW's solver
 PUMPS = ("WEL", "MAW")
+CONDUITS = ("MAW", "SFR", "LAK")
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,12 @@ class Grid:
 
 @dataclass(frozen=True)
 class Periods:
-    """Flows that hold until each of `ends`, in volumes per time: `across` each connection from its first
-    node,
-    and by node. `saturated` is each node's thickness below the water table. Each has a row for each end."""
+    """Flows that hold until each of `ends`, in volumes per time, with a row for each end.
+
+    `across` is by connection, from its first node, and the rest by node. `saturated` is the thickness below
+    the
+    water table. `pumped` marks the nodes of pumping wells, and `packages` names all that the model has.
+    """
 
     ends: Array
     across: Array
@@ -52,6 +56,20 @@ class Periods:
     storing: Array
     saturated: Array
     pumped: Array
+    packages: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Step:
+    """One row of `Periods`, in the model's units. `conduits` are packages that pass water from cell to
+    cell."""
+
+    across: Array
+    joining: dict[str, Array]
+    leaving: Array
+    storing: Array
+    pumped: Array
+    conduits: set[str]
 
 
 def _unit(reader: Reader, own: str, kind: str) -> float:
@@ -105,47 +123,60 @@ def read_periods(reader: Reader, files: Files, grid: Grid) -> Periods:
     """Each saved step's flows hold since the one before. A flow that never changes has one row."""
     library, length = flopy(), _unit(reader, files.length, "length")
     time = _unit(reader, files.time, "time")
+    control, clock, start = files.control.name, reader.clock, _start(reader, files)
     if not files.budget.stat().st_size:
-        raise InputError(
-            f"{files.budget}: is empty. Add SAVE_FLOWS to the options of {files.names.name} and SAVE BUDGET "
-            "ALL "
-            f"to {files.control.name}, {RERUN}."
-        )
+        remedy = f"Add SAVE_FLOWS to the options of {files.names.name} and SAVE BUDGET ALL to {control}"
+        raise InputError(f"{files.budget}: is empty. {remedy}, {RERUN}.")
     with reading(files.budget), library.utils.CellBudgetFile(str(files.budget), precision="double") as budget:
         headers = budget.headers.reset_index(drop=True)
         if missing := sorted(set(range(1, files.periods + 1)) - set(headers["kper"])):
-            raise InputError(
-                f"{files.budget}: has no flows for stress period {missing[0]}. Let SAVE BUDGET hold for "
-                "every "
-                f"period in {files.control.name}, and run MODFLOW to its normal end."
-            )
-        saved, clock, start = np.unique(headers["totim"]), reader.clock, _start(reader, files)
-        ends = start + time * saved
+            remedy = f"Let SAVE BUDGET hold for every period in {control}, and run MODFLOW to its normal end."
+            raise InputError(f"{files.budget}: has no flows for stress period {missing[0]}. {remedy}")
+        saved = headers.drop_duplicates("totim")
+        # A period's last saved step holds until the next period begins.
+        following = (saved["totim"] - saved["pertim"]).shift(-1)
+        ends = start + time * np.fmax(saved["totim"], following).to_numpy()
         first, last = clock.nodes[[0, -1]] + 1e-6 * np.ptp(clock.nodes) * np.array([1, -1])
         # Outside the model's own time, only a flow that never changes is known.
         within = start <= first and last <= ends[-1]
         wanted = slice(ends.searchsorted(first), ends.searchsorted(last) + 1) if within else slice(None)
-        if len(saved[wanted]) * len(grid.domain) > MOST_CELL_STEPS:
+        times = saved["totim"].to_numpy()[wanted]
+        if len(times) * len(grid.domain) > MOST_CELL_STEPS:
             raise InputError(
-                f"{files.budget}: {len(saved[wanted]):,} saved steps of {len(grid.domain):,} cells are too "
-                "many. "
-                f"Use SAVE BUDGET LAST in {files.control.name}, or shorten [time]."
+                f"{files.budget}: {len(times):,} saved steps of {len(grid.domain):,} cells are too many. "
+                "Save "
+                f"fewer, with FREQUENCY in {control}, or shorten [time]."
             )
-        steps = [_step(files, grid, budget, headers[headers["totim"] == own]) for own in saved[wanted]]
-    across, joining, leaving, storing, pumped = zip(*steps, strict=True)
+        steps = [_step(files, grid, budget, headers[headers["totim"] == moment]) for moment in times]
     rate, none = length**3 / time, np.zeros(len(grid.domain))
+    names = dict.fromkeys(name for step in steps for name in step.joining)
+    packages = headers["paknam2"][~headers["text"].str.startswith("DATA-")]
     periods = Periods(
-        ends[wanted],
-        rate * np.array(across),
-        {
-            name: rate * np.array([own.get(name, none) for own in joining])
-            for name in dict.fromkeys(name for own in joining for name in own)
-        },
-        rate * np.array(leaving),
-        rate * np.array(storing),
-        _saturated(files, grid, saved[wanted], length),
-        np.any(pumped, axis=0),
+        ends=ends[wanted],
+        across=rate * np.array([step.across for step in steps]),
+        joining={name: rate * np.array([step.joining.get(name, none) for step in steps]) for name in names},
+        leaving=rate * np.array([step.leaving for step in steps]),
+        storing=rate * np.array([step.storing for step in steps]),
+        saturated=_saturated(files, grid, times, length),
+        pumped=np.any([step.pumped for step in steps], axis=0),
+        packages=tuple(fold(name) for name in packages.unique() if name),
     )
+    if conduits := sorted(set().union(*(step.conduits for step in steps))):
+        reader.warnings.append(
+            f"Water enters {listed(conduits)} from some cells and returns to others. It takes its solute "
+            "along, "
+            "but returns clean. If the plume passes that way, sensors beyond it read more than the model "
+            "says."
+        )
+    spans = np.diff(ends, prepend=start)[wanted] / (time * saved["delt"].to_numpy()[wanted])
+    if ((spans > 1.01) & periods.storing.any(1)).any():
+        reader.warnings.append(
+            "The MODFLOW model is transient, but skips steps in saving. Each saved flow stands for those "
+            "before "
+            "it, which can move a plume's peaks by tens of per cent. Use SAVE BUDGET ALL and SAVE HEAD ALL "
+            "in "
+            f"{control}."
+        )
     changes = np.ptp(periods.across, axis=0).max(initial=0), np.abs(periods.storing).max()
     if max(changes) <= 1e-6 * np.abs(periods.across).max(initial=0):
         rows = {
@@ -179,11 +210,9 @@ def _start(reader: Reader, files: Files) -> float:
     return clock.number(start if clock.zone else start.replace(tzinfo=None), "START_DATE_TIME")
 
 
-def _step(files: Files, grid: Grid, budget: Any, headers: pd.DataFrame) -> tuple[Any, ...]:
-    """One step's flows across the connections; joining, by package; leaving; storing; and its pumped
-    nodes."""
+def _step(files: Files, grid: Grid, budget: Any, headers: pd.DataFrame) -> _Step:
     count = len(grid.domain)
-    across, joining = None, dict[str, Array]()
+    across, joining, conduits = None, dict[str, Array](), set()
     leaving, storing, pumped = np.zeros(count), np.zeros(count), np.zeros(count, dtype=bool)
     for index, text, package in zip(headers.index, headers["text"], headers["paknam2"], strict=True):
         if text.startswith("DATA-"):
@@ -196,6 +225,10 @@ def _step(files: Files, grid: Grid, budget: Any, headers: pd.DataFrame) -> tuple
             if (rates > 0).any():
                 name = fold(package or text)
                 joining[name] = joining.get(name, 0) + np.bincount(nodes, np.maximum(rates, 0), count)
+                # Each well is a conduit of its own, but a stream's reaches are joined.
+                parts = record["node2"] * (text == "MAW")
+                if text in CONDUITS and np.isin(parts[rates > 0], parts[rates < 0]).any():
+                    conduits.add(name)
         elif text == "FLOW-JA-FACE":
             across = -record.ravel()[grid.places]
         else:
@@ -208,11 +241,11 @@ def _step(files: Files, grid: Grid, budget: Any, headers: pd.DataFrame) -> tuple
     if unsaved.sum() > MOST_UNSAVED * np.abs(outflow).sum() + 1e-9 * np.abs(across).sum() > 1e-30:
         cell = ", ".join(str(index + 1) for index in np.unravel_index(unsaved.argmax(), grid.shape))
         raise InputError(
-            f"{files.budget}: its flows do not balance, most in the cell ({cell}). If a package's are "
-            "missing: "
-            f"a{remedy[1:]} Otherwise tighten its solver."
+            f"{files.budget}: its flows do not balance, most in the cell ({cell}). A package's may be "
+            "missing. "
+            f"{remedy} Otherwise tighten its solver."
         )
-    return across, joining, leaving, storing, pumped
+    return _Step(across, joining, leaving, storing, pumped, conduits)
 
 
 def _saturated(files: Files, grid: Grid, times: Array, length: float) -> Array:
