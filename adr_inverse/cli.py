@@ -39,8 +39,7 @@ def _interval(row: dict[Any, Any]) -> str:
 
 @app.command
 def new(folder: Path, /, *, example: str | None = None) -> None:
-    """Write a commented case that runs as it stands. Examples: stream, gaining, aquifer, wellfield, room,
-    study."""
+    """Write a case that runs as it stands. Examples: stream, gaining, aquifer, wellfield, room, study."""
     case = api.new(folder) if example is None else api.new(folder, example)
     _say(f"Wrote {case}. Run it with: adr-inverse run {case} --out {folder / 'out'}")
 

@@ -26,6 +26,7 @@ def main():
             simulation, start = aquifer.write_transport(flow, steps), time.perf_counter()
             assert simulation.run_simulation(silent=True)[0]
             runs[steps] = time.perf_counter() - start, aquifer.read_curves(simulation)
+            assert runs[steps][1].min() > -0.01, "MODFLOW's run is unstable"
         # MODFLOW's own limit of short steps, so the error of its grid counts against us alone.
         coarse, middle, fine = (curves for _, curves in runs.values())
         reference = (8 * fine - 6 * middle + coarse) / 3

@@ -3,6 +3,7 @@
 Usage: python validation/aquifers.py [SEEDS]. It prints the table of docs/validation.md.
 """
 
+import itertools
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -115,7 +116,14 @@ class Aquifer:
         ]
         mf6.ModflowGwfchd(model, stress_period_data=heads)
         mf6.ModflowGwfrcha(model, recharge=4e-4)
-        pumped = self._cells(*self.wells.iloc[-1][["x", "y"]], self.layers - 1, parts, slabs)
+        # The well keeps its size on a finer grid. In one small cell, MODFLOW's transport is unstable.
+        x, y = self.wells.iloc[-1][["x", "y"]]
+        shifts = self.cell * np.arange(-(self.columns // 120), self.columns // 120 + 1)
+        pumped = [
+            cell
+            for east, north in itertools.product(shifts, repeat=2)
+            for cell in self._cells(x + east, y + north, self.layers - 1, parts, slabs)
+        ]
         mf6.ModflowGwfwel(model, stress_period_data=[(cell, -60 / len(pumped)) for cell in pumped])
         saved = [("HEAD", "ALL"), ("BUDGET", "ALL")]
         mf6.ModflowGwfoc(model, budget_filerecord="flow.cbc", head_filerecord="flow.hds", saverecord=saved)
@@ -169,9 +177,7 @@ class Aquifer:
         return np.array(curves)
 
     def reference(self, folder, parts, slabs, steps):
-        """Refined in space, and extrapolated in time from `steps` and twice as many, since MODFLOW's time
-        steps
-        are of first order."""
+        """Refined in space, and extrapolated from `steps` and twice as many, which are of first order."""
         slabs = slabs if self.layers > 1 else 1
         flow, curves = self.solve_flow(folder, parts, slabs), []
         for count in (steps, 2 * steps):
@@ -191,6 +197,17 @@ class Aquifer:
             sensors={"path": self.wells, "times": QUARTERS},
         )
 
+    def on_the_refined_flow(self, folder, parts):
+        """Our curves in the reference's own flow, in which the pump is many cells."""
+        wells, shifts = self.wells, self.cell / parts * (np.arange(parts) - parts // 2)
+        east, north = np.transpose(list(itertools.product(shifts, repeat=2)))
+        pump = wells.iloc[[-1] * len(east)]
+        pump = pump.assign(
+            sensor=[f"pump{at}" for at in range(len(east))], x=pump["x"] + east, y=pump["y"] + north
+        )
+        curves = curves_of(self.case(folder).replace({"sensors.path": pd.concat([wells[:-1], pump])}))
+        return np.vstack([curves[: len(wells) - 1], curves[len(wells) - 1 :].mean(0)])
+
     def sampled(self, curves, seed):
         """With 15% error, and as a laboratory reports them: below a fiftieth of the peak, as a non-detect."""
         values = curves * np.exp(
@@ -207,21 +224,20 @@ def curves_of(case):
 
 
 def main(seeds=3):
-    print("| Layers | Seed | Of the peak | Of each well's peak | Mass, kg | Error |\n" + "|---" * 6 + "|")
-    for layers, seed in np.ndindex(2, int(seeds)):
-        aquifer = Aquifer((1, 3)[layers], seed + 1)
-        with tempfile.TemporaryDirectory() as folder:
-            case = aquifer.case(aquifer.solve_flow(Path(folder) / "model"))
-            reference = aquifer.reference(Path(folder) / "refined", (5, 3)[layers], 5, 4)
-            errors = np.abs(curves_of(case) - reference)
+    print("| Layers | Seed | Same flow | Coarse flow | Mass, kg | Its error |\n" + "|---" * 6 + "|")
+    for (layers, parts), seed in itertools.product([(1, 5), (3, 3)], range(int(seeds))):
+        aquifer = Aquifer(layers, seed + 1)
+        with tempfile.TemporaryDirectory() as name:
+            case, refined = aquifer.case(aquifer.solve_flow(Path(name) / "model")), Path(name) / "refined"
+            reference = aquifer.reference(refined, parts, 5, 4)
+            same, coarse = (
+                np.abs(curves - reference).max() / reference.max()
+                for curves in (aquifer.on_the_refined_flow(refined, parts), curves_of(case))
+            )
             total = adr.run(case.replace({"readings.path": aquifer.sampled(reference, seed)})).total("leak")
-        print(
-            f"| {aquifer.layers} | {aquifer.seed} | {errors.max() / reference.max():.1%} "
-            f"| {(errors.max(1) / reference.max(1)).max():.1%} "
-            f"| {total['mean']:.1f} ({total['lower']:.0f} to {total['upper']:.0f}) | "
-            f"{total['mean'] / MASS - 1:+.1%} |",
-            flush=True,
-        )
+        mass = f"{total['mean']:.1f} ({total['lower']:.0f} to {total['upper']:.0f})"
+        error = total["mean"] / MASS - 1
+        print(f"| {layers} | {seed + 1} | {same:.1%} | {coarse:.1%} | {mass} | {error:+.1%} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,4 @@
-"""Fit Oak Creek's transport with and without a storage zone, then recover its inlet from the downstream
-record.
+"""Fit Oak Creek's transport with and without storage, then recover its inlet from the downstream record.
 
 Usage: python validation/oak_creek.py DATA_FOLDER [FIGURE]. It draws docs/figures/storage.png.
 """

@@ -1,7 +1,6 @@
 """The discrete transport M u′ + K u = Σ loadᵢ θᵢ(t), and the ledger of its mass.
 
-A row with a prescribed value is zero in M and a multiple of the identity in K, so that it reads u = value at
-all times.
+A row with a prescribed value is zero in M and a multiple of the identity in K, so it reads u = value.
 """
 
 from collections.abc import Callable

@@ -309,9 +309,10 @@ class Transport:
         return held, rates
 
     def budget(self, load: Load, accounts: Array) -> Array:
-        """The `ACCOUNTS` of a load's columns, from the ledger's. What crosses a boundary whose value that
-        load
-        sets is released, and what crosses another has gone out."""
+        """The `ACCOUNTS` of a load's columns, from the ledger's.
+
+        What crosses a boundary whose value the load sets is released. What crosses another has gone out.
+        """
         folded = np.vstack(
             [
                 np.eye(len(ACCOUNTS)),

@@ -140,8 +140,7 @@ def _boxed_regions(case: Case, mesh: Mesh) -> dict[str, Array]:
 
 
 def settled_sources(case: Case, aquifer: Aquifer) -> dict[str, Any]:
-    """Changes that put the sources' centres in a MODFLOW model's mesh. One above the water goes down to
-    it."""
+    """Changes that put the sources in a MODFLOW model's mesh. One above the water goes down to it."""
     changes: dict[str, Any] = {}
     for name, source in case.nominal().sources.items():
         key, given = f"sources.{name}.centre", case.sources[name].centre or ()

@@ -146,8 +146,7 @@ def _too_coarse(site: Site, places: dict[str, Array], sensors: Array) -> tuple[s
     if site.mesh.dimension > 1 and thin and not (across or diffusivity or site.changes):
         return (
             f"Nothing spreads the plume of {listed(thin)} sideways, so the mesh sets its width and its "
-            "peaks. "
-            "Give transport.transverse_dispersivity, or the source's width.",
+            "peaks. Give transport.transverse_dispersivity, or the source's width.",
         )
     if site.aquifer is None or site.degree > 1:
         return ()
@@ -162,9 +161,8 @@ def _too_coarse(site: Site, places: dict[str, Array], sensors: Array) -> tuple[s
         if source.centre and cell[0] >= 0 and size > RESOLVED * width:
             return (
                 f"The cells near '{name}' are {size:.3g} wide, and its plume's sd at the nearest sensor "
-                "about "
-                f"{width:.3g}, so peaks may be several per cent too low. Set domain.degree = 2, with a "
-                "domain.box around the site if the model is large.",
+                f"about {width:.3g}, so peaks may be several per cent too low. Set domain.degree = 2, with "
+                "a domain.box around the site if the model is large.",
             )
     return ()
 

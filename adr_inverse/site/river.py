@@ -53,8 +53,7 @@ def read_hydrograph(reader: Reader, key: str, given: Mapped, mesh: Mesh) -> Hydr
             ).nunique() > 1:
                 raise InputError(
                     f"{table.origin}: '{header.text}' names several places. Give each one's distance along "
-                    "the "
-                    "domain in a column x."
+                    "the domain in a column x."
                 )
         times, values = logged(reader, table, values[:, None])
         return Hydrograph(times, np.zeros(1), values)
@@ -81,8 +80,7 @@ def read_hydrograph(reader: Reader, key: str, given: Mapped, mesh: Mesh) -> Hydr
 def river_water(site: Site, start: float, stop: float) -> Water:
     """Lateral inflow is what the water balance needs: ∂area/∂t + ∂discharge/∂x.
 
-    Solute leaves only as far as the discharge falls along x. Any more that a falling area loses is the
-    lateral
+    Solute leaves only as far as the discharge falls along x. Any more that a falling area loses is lateral
     water going back, so an area that wavers loses no mass.
     """
     case, mesh = site.case, site.mesh

@@ -44,9 +44,8 @@ class Grid:
 class Periods:
     """Flows that hold until each of `ends`, in volumes per time, with a row for each end.
 
-    `across` is by connection, from its first node, and the rest by node. `saturated` is the thickness below
-    the
-    water table. `pumped` marks the nodes of pumping wells, and `packages` names all that the model has.
+    `across` is by connection, from its first node, and the rest by node. `saturated` is the thickness under
+    the water table. `pumped` marks the nodes of pumping wells, and `packages` names all that the model has.
     """
 
     ends: Array
@@ -61,8 +60,7 @@ class Periods:
 
 @dataclass(frozen=True)
 class _Step:
-    """One row of `Periods`, in the model's units. `conduits` are packages that pass water from cell to
-    cell."""
+    """One row of `Periods`, in the model's units. `conduits` are packages that join cells to each other."""
 
     across: Array
     joining: dict[str, Array]
@@ -144,8 +142,7 @@ def read_periods(reader: Reader, files: Files, grid: Grid) -> Periods:
         if len(times) * len(grid.domain) > MOST_CELL_STEPS:
             raise InputError(
                 f"{files.budget}: {len(times):,} saved steps of {len(grid.domain):,} cells are too many. "
-                "Save "
-                f"fewer, with FREQUENCY in {control}, or shorten [time]."
+                f"Save fewer, with FREQUENCY in {control}, or shorten [time]."
             )
         steps = [_step(files, grid, budget, headers[headers["totim"] == moment]) for moment in times]
     rate, none = length**3 / time, np.zeros(len(grid.domain))
@@ -164,18 +161,15 @@ def read_periods(reader: Reader, files: Files, grid: Grid) -> Periods:
     if conduits := sorted(set().union(*(step.conduits for step in steps))):
         reader.warnings.append(
             f"Water enters {listed(conduits)} from some cells and returns to others. It takes its solute "
-            "along, "
-            "but returns clean. If the plume passes that way, sensors beyond it read more than the model "
-            "says."
+            "along, but returns clean. If the plume passes that way, sensors beyond it read more than the "
+            "model says."
         )
     spans = np.diff(ends, prepend=start)[wanted] / (time * saved["delt"].to_numpy()[wanted])
     if ((spans > 1.01) & periods.storing.any(1)).any():
         reader.warnings.append(
             "The MODFLOW model is transient, but skips steps in saving. Each saved flow stands for those "
-            "before "
-            "it, which can move a plume's peaks by tens of per cent. Use SAVE BUDGET ALL and SAVE HEAD ALL "
-            "in "
-            f"{control}."
+            "before it, which can move a plume's peaks by tens of per cent. Use SAVE BUDGET ALL and SAVE "
+            f"HEAD ALL in {control}."
         )
     changes = np.ptp(periods.across, axis=0).max(initial=0), np.abs(periods.storing).max()
     if max(changes) <= 1e-6 * np.abs(periods.across).max(initial=0):
@@ -242,8 +236,7 @@ def _step(files: Files, grid: Grid, budget: Any, headers: pd.DataFrame) -> _Step
         cell = ", ".join(str(index + 1) for index in np.unravel_index(unsaved.argmax(), grid.shape))
         raise InputError(
             f"{files.budget}: its flows do not balance, most in the cell ({cell}). A package's may be "
-            "missing. "
-            f"{remedy} Otherwise tighten its solver."
+            f"missing. {remedy} Otherwise tighten its solver."
         )
     return _Step(across, joining, leaving, storing, pumped, conduits)
 
