@@ -152,7 +152,12 @@ class Discretisation:
 
     @cached_property
     def transport(self) -> Transport:
-        settings = self.settings(self.space.total, sizes.LARGEST_DIRECT)
+        size, aquifer, largest = self.space.total, self.site.aquifer, sizes.LARGEST_DIRECT
+        settings = self.settings(size, largest)
+        if aquifer and self.mesh.dimension == 3 and size > largest[3]:
+            # A few layers fill in far less than a cube does, and are hard for iterative solvers.
+            sheets = size / sizes.unknowns(len(aquifer.plan.mesh.points), 2, self.space.degree)
+            settings = replace(self.settings(size, {3: sizes.LARGEST_LAYERED / sheets}), fronts=True)
         return Transport(self.space, self.medium, self.current, self.inputs[0], settings)
 
     @cached_property

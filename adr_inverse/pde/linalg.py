@@ -42,10 +42,11 @@ LARGEST_FOR_PANELS = 300_000
 
 @dataclass(frozen=True)
 class Settings:
-    """Whether to factorise, and the user's PETSc options."""
+    """Whether to factorise, and the user's PETSc options. Factors with large dense `fronts` go to MUMPS."""
 
     direct: bool = True
     options: dict[str, Any] = field(default_factory=dict)
+    fronts: bool = False
 
     def configures(self, prefix: str) -> bool:
         return any(key.startswith(prefix) for key in self.options)
@@ -147,8 +148,8 @@ class Factorised:
     A parallel triangular solve is several times slower than a serial one, so this scales far better.
     """
 
-    def __init__(self, matrix: Any, team: Team, symmetric: bool) -> None:
-        self.team = team
+    def __init__(self, matrix: Any, team: Team, symmetric: bool, fronts: bool = False) -> None:
+        self.team, self._fronts = team, fronts
         self.sizes = np.diff(matrix.getOwnershipRanges())
         self._matrix, self._symmetric = whole(matrix, team), symmetric
         self._latest: dict[bool, Any] = {}
@@ -164,6 +165,7 @@ class Factorised:
             solver = PETSc.PC().create(self._matrix.comm)
             solver.setOperators(self._matrix.transpose(PETSc.Mat()) if transpose else self._matrix)
             solver.setType("lu")
+            solver.setFactorSolverType("mumps" if self._fronts else "petsc")
             # PETSc's test for a zero pivot is absolute, and would depend on the user's units.
             solver.setFactorPivot(zeropivot=0.0)
             solver.setUp()
@@ -197,7 +199,7 @@ class Factorised:
             return block
         if self._symmetric:
             return self._cholesky(block.T + FLOOR).T
-        if len(block) >= WIDE and block.shape[1] < LARGEST_FOR_PANELS:
+        if len(block) >= WIDE and block.shape[1] < LARGEST_FOR_PANELS and not self._fronts:
             return self._panels.solve(block, transpose, FLOOR)
         factors = self._lu(transpose)
         return _each(factors, factors.solve, block + FLOOR)
@@ -288,5 +290,5 @@ def solver_for(
     matrix: Any, team: Team, settings: Settings, prefix: str, symmetric: bool = False
 ) -> Factorised | Iterative:
     if settings.direct and not settings.configures(prefix):
-        return Factorised(matrix, team, symmetric)
+        return Factorised(matrix, team, symmetric, settings.fronts)
     return Iterative(matrix, settings, prefix)
