@@ -18,7 +18,7 @@ from .site import Site
 UNREACHED = 14.0  # e-folds: a millionth of the concentration at the source
 INSTANT = 1e-4  # of the run, in which the site is crossed
 UNRESOLVED = 0.05  # of the time between readings
-RESOLVED = 0.5  # of a plume's sd: cells of this width lower its peak by about 4% at degree one
+RESOLVED = 0.5  # of a plume's sd: cells of this width lower its peak by several per cent at degree one
 MOST_POINTS = 200  # of a boundary or a region
 ON_A_LINE = 9  # points that stand for a line sensor
 
