@@ -21,6 +21,7 @@ from ..parallel import Team
 # The compiler is looked for on PATH, which lacks the environment when that is not activated.
 os.environ["PATH"] = os.environ.get("PATH", "") + os.pathsep + str(Path(sys.executable).parent)
 _verified: set[Path] = set()
+_built: set[tuple[Path, str]] = set()
 
 
 @functools.cache
@@ -38,6 +39,8 @@ def compile_form(form: Any, team: Team) -> Any:
     options = {"cache_dir": folder}
 
     def build(_: int) -> None:
+        if (key := (folder, form.signature())) in _built and folder.exists():
+            return
         # The system frees this lock when its holder dies, so an unfinished entry found under it is stale.
         with exclusive(folder.with_suffix(".lock")):
             for source in set(folder.glob("*.c")) - _verified:
@@ -55,6 +58,7 @@ def compile_form(form: Any, team: Team) -> Any:
                 if not _seal(source).exists():
                     _seal(source).write_bytes(_checksum(source))
                 _verified.add(source)
+        _built.add(key)
 
     # Each rank makes sure, since the ranks of a cluster need not share the cache.
     team.spread(build, range(team.size))

@@ -153,6 +153,8 @@ class Model:
         drives, states = problem.inputs[1], self._known_states(problem)
         known = problem.in_finer_steps()
         if known is not None and not with_fields:  # their readings are at hand
+            if not (self.columns or len(states)):
+                return {"readings": known}
             drives = [None if drive is None else 0 * drive for drive in drives]
         adjoint_pays = self.case.initial.known is None or len(self.site.rows) < self.columns
         if self.site.changes and adjoint_pays and not with_fields:
