@@ -1,6 +1,7 @@
 """Every time scheme on the full system: the fast path's oracle, and its stand-in when no basis is small."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -26,9 +27,12 @@ def march(
     loads: Array,
     histories: Array,
     tolerance: float,
-) -> Iterator[tuple[Array, Array]]:
-    """The block of `states` at each time of the grid, each driven by its row of `loads` and `histories`; and
-    their integrals since the time before."""
+    integrate: bool = False,
+) -> Iterator[tuple[Array, Any]]:
+    """The block of `states` at each time of the grid, each driven by its row of `loads` and `histories`.
+
+    Beside it are its integrals since the time before, or None unless it is to `integrate`.
+    """
     if scheme == "galerkin":
         whole = SpaceTime(system, grid.nodes)
         solved = np.stack([whole.solve(*each) for each in zip(states, loads, histories, strict=True)], axis=1)
@@ -38,23 +42,20 @@ def march(
     values, halvings, largest = grid.refine(histories), 0, np.zeros(len(states))
     last_kink = (np.flatnonzero(histories.any(0)).max(initial=-1) + 1) * grid.per_step
 
-    def cross(at: int, halvings: int) -> tuple[Array, Array]:
+    def cross(at: int, halvings: int) -> tuple[Array, Any]:
         formula, parts, block = NAMED.get(scheme, SEVENTH_ORDER), 2**halvings, states
-        ends, integral = (
-            np.linspace(values[:, at], values[:, at + 1], parts + 1, axis=1),
-            np.zeros_like(states),
-        )
+        ends = np.linspace(values[:, at], values[:, at + 1], parts + 1, axis=1)
+        driving, integral = loads if ends.any() else None, np.zeros_like(states) if integrate else None
         for part in range(parts):
-            block, more = formula.advance(
-                system, grid.interval / parts, block, loads if ends.any() else None, ends[:, part : part + 2]
+            block = formula.advance(
+                system, grid.interval / parts, block, driving, ends[:, part : part + 2], integral
             )
-            integral += more
         return block, integral
 
     def norms(block: Array) -> Array:
         return np.sqrt(total(system.team, np.sum(block**2, axis=1)))
 
-    yield states, np.zeros_like(states)
+    yield states, np.zeros_like(states) if integrate else None
     for at in tracked(range(len(grid.times) - 1), "time steps"):
         # Substeps match the exponential. Their number is tested where the state is rough, then now and then.
         if scheme in NAMED or (at > last_kink + 4 and at % CHECK_EVERY):

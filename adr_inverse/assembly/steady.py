@@ -175,7 +175,7 @@ class SteadySweeps:
         before, values = np.zeros_like(starts), self.grid.refine(histories)
         weights = self.grid.interval * NAMED.get(self.scheme, SEVENTH_ORDER).mean_weights
         for at, (states, integrals) in enumerate(
-            march(system, self.scheme, self.grid, starts, loads, histories, self.tolerance)
+            march(system, self.scheme, self.grid, starts, loads, histories, self.tolerance, bool(ledger))
         ):
             bundle.add(np.eye(times * count, count, -at * count), states)
             if ledger:

@@ -84,15 +84,15 @@ class VaryingSweeps:
             system, fresh, length = self._system(at), np.repeat(loads, 2), self.grid.interval
             ends = np.tile(np.eye(2), (len(loads), 1))
             values = histories[:, fresh * times + at + np.tile([0, 1], len(loads))].toarray()
-            moved, integrals = self.formula.advance(system, length, basis)
-            driven, more = self.formula.advance(
-                system, length, 0 * system.loads[fresh], system.loads[fresh], ends
-            )
-            if booked:
+            supplies = system.loads[fresh]
+            integrals = [np.zeros_like(block) if booked else None for block in (basis, supplies)]
+            moved = self.formula.advance(system, length, basis, integrals=integrals[0])
+            driven = self.formula.advance(system, length, 0 * supplies, supplies, ends, integrals[1])
+            if integrals[0] is not None and integrals[1] is not None:
                 ledger = system.ledger()
                 given = length * (ends @ self.formula.mean_weights)[:, None] * ledger.supplied[fresh]
-                accounts += coefficients @ ledger.entries(moved - basis, integrals)
-                accounts += values @ (ledger.entries(driven, more) + given)
+                accounts += coefficients @ ledger.entries(moved - basis, integrals[0])
+                accounts += values @ (ledger.entries(driven, integrals[1]) + given)
             bundle.move_to(moved)
             bundle.add(values, driven)
         return Response(readings, fields, accounts[: columns - len(states)] if booked else None)

@@ -45,19 +45,21 @@ class Formula:
         states: Array,
         loads: Array | None = None,
         ends: Array | None = None,
-    ) -> tuple[Array, Array]:
+        integrals: Array | None = None,
+    ) -> Array:
         """One step of each of `states`, driven by its row of `loads` with the history `ends`, (states, 2).
 
-        Gives the new states, and the states' integrals over the step as the formula has them.
+        The states' integrals over the step, as the formula has them, are added to any `integrals`.
         """
-        carry, stages = np.zeros_like(states), np.zeros_like(states)
+        carry = np.zeros_like(states)
         for stage in range(self.stages, 0, -1):
             right = system.times_mass(carry + self.growth.coef[stage] * states)
             if loads is not None and ends is not None:
                 right += length * (ends @ self.load_weights[:, stage])[:, None] * loads
             carry = system.solve(self.gamma * length, right)
-            stages += carry
-        return carry + self.growth.coef[0] * states, self.gamma * length * stages
+            if integrals is not None:
+                integrals += self.gamma * length * carry
+        return carry + self.growth.coef[0] * states
 
     def retreat(self, system: System, length: float, functionals: Array) -> tuple[Array, Array]:
         """The transpose of `advance`: functionals of the new state as functionals of the old one, and their
