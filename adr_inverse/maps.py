@@ -13,6 +13,7 @@ from .errors import InputError
 FORMAT_VERSION = 2
 LARGEST_DENSE_MAP = 25_000_000  # entries
 _PER_READING = ("source_map", "offset", "background", "level", "error_factor")
+ACCOUNTS = ("released", "stored", "decayed", "gone_out")  # of the mass budget, in the order of its columns
 VARIANTS = {
     "slower": (math.exp(-0.15), 1.0),
     "faster": (math.exp(0.15), 1.0),

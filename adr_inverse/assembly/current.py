@@ -27,33 +27,37 @@ def current_of(
     site: Site, grid: Grid, degree: int, solved: Callable[[], dict[str, Any]], pace: float
 ) -> Current:
     """`solved` gives a flow that takes a solve. All moves `pace` times as fast as the case says."""
-    flow, (start, end) = site.case.flow, site.clock.nodes[[0, -1]]
+    if site.case.flow.is_flux:
+        return _of_flux(site, solved, pace)
+    flow, (start, end), capacity = site.case.flow, site.clock.nodes[[0, -1]], site.capacity
     scale: Any = flow.scale
-    if flow.kind == "darcy":
-        water = _darcy_water(site, solved()["flux"]).scaled(scale)
-    space, velocity = (None, None) if flow.is_flux else _velocity(site, grid, solved)
-    capacity = site.capacity
+    space, velocity = _velocity(site, grid, solved)
 
     def during(start: float, stop: float) -> Water:
-        if velocity:
-            return Water(scale * pace * velocity(start, stop), capacity)
-        return (known_water(site, start, stop) or water).scaled(pace)
+        return Water(scale * pace * velocity(start, stop), capacity)
 
-    if not flow.is_flux:
+    if flow.kind == "log":
+        found = [scale * pace * site.tables["flow"][1]]
+    else:
         times = np.linspace(start, end, SAMPLES_OF_A_RUN if site.changes else 1)
-        found = (
-            [scale * pace * site.tables["flow"][1]]
-            if flow.kind == "log"
-            else [during(t, t).velocity for t in times]
-        )
-        speed = max(grid.team.everyone(max(np.linalg.norm(own, axis=-1).max(initial=0) for own in found)))
-        mean = Water(np.mean(found, axis=0), capacity) if flow.function else during(start, end)
-        # Taylor–Hood flow is free of divergence against elements of degree one alone.
-        unbalanced = flow.kind in ("file", "function") or (flow.viscous and degree > 1)
-        unbalanced = unbalanced or (flow.kind != "still" and np.ndim(capacity) > 0)
-        length = SMOOTHING[site.mesh.dimension] * site.mesh.extent.max() if site.lateral else np.inf
-        return Current(during, mean, float(speed), space, length if unbalanced else None)
-    mean = during(start, end)
+        found = [during(time, time).velocity for time in times]
+    speed = max(grid.team.everyone(max(np.linalg.norm(own, axis=-1).max(initial=0) for own in found)))
+    mean = Water(np.mean(found, axis=0), capacity) if flow.function else during(start, end)
+    # Taylor–Hood flow is free of divergence against elements of degree one alone.
+    unbalanced = flow.kind in ("file", "function") or (flow.viscous and degree > 1)
+    unbalanced = unbalanced or (flow.kind != "still" and np.ndim(capacity) > 0)
+    length = SMOOTHING[site.mesh.dimension] * site.mesh.extent.max() if site.lateral else np.inf
+    return Current(during, mean, float(speed), space, length if unbalanced else None)
+
+
+def _of_flux(site: Site, solved: Callable[[], dict[str, Any]], pace: float) -> Current:
+    flow: Any = site.case.flow
+    steady = _darcy_water(site, solved()["flux"]).scaled(flow.scale) if flow.kind == "darcy" else None
+
+    def during(start: float, stop: float) -> Water:
+        return (steady or known_water(site, start, stop)).scaled(pace)
+
+    mean = during(site.clock.nodes[0], site.clock.nodes[-1])
     return Current(during, mean, float(np.quantile(np.linalg.norm(mean.velocity, axis=1), FAST)))
 
 

@@ -12,12 +12,12 @@ import scipy.sparse as sparse
 from ..arrays import Array, Factored
 from ..case.fields import Bump
 from ..case.sections import Source
+from ..maps import ACCOUNTS
 from ..meshing.locate import probes
 from ..pde import footprints
 from ..pde.field_prior import FieldPrior, coefficients_for
 from ..pde.linalg import Settings, total
 from ..pde.space import Grid, Space
-from ..pde.system import ACCOUNTS
 from ..pde.transport import Current, Load, Medium, Transport
 from ..site import Site, sizes
 from ..site.wells import samples
@@ -110,7 +110,7 @@ class Discretisation:
     @cached_property
     def inputs(self) -> tuple[list[Load], Drives]:
         """The unknown sources, then the known ones, then the boundaries' own values if they have any."""
-        names = sorted(self.case.sources, key=lambda name: self.case.sources[name].known is not None)
+        names = self.site.sources_in_order
         loads = [self.load_of(name, self.case.sources[name]) for name in names]
         drives: Drives = [self.site.tables.get(f"sources.{name}.known") for name in names]
         boundaries: dict[str, Any] = self.case.boundaries

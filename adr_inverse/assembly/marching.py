@@ -37,7 +37,7 @@ def march(
         whole = SpaceTime(system, grid.nodes)
         solved = np.stack([whole.solve(*each) for each in zip(states, loads, histories, strict=True)], axis=1)
         for at, block in enumerate(solved):
-            yield block, bool(at) * grid.interval * (block + solved[at - 1]) / 2
+            yield block, bool(at) * grid.interval * (block + solved[at - 1]) / 2 if integrate else None
         return
     values, halvings, largest = grid.refine(histories), 0, np.zeros(len(states))
     last_kink = (np.flatnonzero(histories.any(0)).max(initial=-1) + 1) * grid.per_step

@@ -15,14 +15,12 @@ from ..arrays import Array
 from ..parallel import Team
 from .linalg import Iterative, Settings, Solver, multiply, total
 
-ACCOUNTS = ("released", "stored", "decayed", "gone_out")
-
 
 @dataclass(frozen=True)
 class Ledger:
     """Each account changes at the rate `held` · u′ + `rates` · u + `supplied`ᵢ θᵢ(t).
 
-    The `ACCOUNTS` are followed by one for what enters through each boundary that has a value. `held` and
+    The `maps.ACCOUNTS` are followed by one for what enters through each boundary that has a value. `held` and
     `rates` are (accounts, this rank's unknowns), and `supplied` is (loads, accounts).
     """
 

@@ -19,13 +19,14 @@ from petsc4py import PETSc
 
 from ..arrays import Array
 from ..case.headers import fold
+from ..maps import ACCOUNTS
 from ..site.water import LATERAL, PerCell, Water
 from .balance import Balance
 from .footprints import reference_mass
 from .linalg import Settings, Solver, combine, multiply, solver_for, total
 from .space import Space, assemble_matrix, assemble_vector
 from .storage import StorageZone
-from .system import ACCOUNTS, Ledger, System
+from .system import Ledger, System
 
 # Streamline-upwind Petrov–Galerkin terms fade in above this cell Péclet number.
 STABLE_PECLET = 1.5

@@ -16,7 +16,6 @@ from ..case.inputs import Rows, Sites
 from ..case.plane import Plane
 from ..case.reader import Reader
 from ..case.readings import Measured, read_readings
-from ..case.sections import Domain
 from ..case.series import read_history
 from ..errors import suggest
 from ..maps import Maps
@@ -111,7 +110,6 @@ def _with_mesh(reader: Reader, job: str) -> Site:
                 mesh, sites, table, "Its whole cluster must fit: move it, or lower sensors.spacing."
             )
     site = Site(case, clock, sites, Rows.regular(0, np.zeros(0)), mesh, placed=len(sites), aquifer=aquifer)
-    site = replace(site, degree=(aquifer or case.domain or Domain()).degree)
     site = _with_candidates(reader, site) if job == "design" else _with_rows(reader, site, job)
     if case.predictions and job == "run":
         places, _ = geometry.read_places(

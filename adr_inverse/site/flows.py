@@ -40,12 +40,12 @@ def joining_waters(case: Case, aquifer: Aquifer | None) -> list[str]:
     return [LATERAL] * (case.flow.kind != "still" and case.flow.lateral is not False)
 
 
-def known_water(site: Site, start: float, stop: float) -> Water | None:
-    """For the flows that give a flux with no solve. `site.case` must hold plain numbers."""
+def known_water(site: Site, start: float, stop: float) -> Water:
+    """Of a river or a MODFLOW model, which take no solve. `site.case` must hold plain numbers."""
     if site.aquifer:
         scale: Any = site.case.flow.scale
         return site.aquifer.water(site.coefficient("transport.porosity"), start, stop).scaled(scale)
-    return river_water(site, start, stop) if site.case.flow.kind == "river" else None
+    return river_water(site, start, stop)
 
 
 def with_flow(reader: Reader, site: Site) -> Site:
@@ -90,7 +90,7 @@ def _with_river(reader: Reader, site: Site) -> Site:
     nodes = site.clock.nodes
     change = max((own.variation(nodes[0], nodes[-1]) for own in tables.values()), default=0.0)
     site = replace(site, tables=site.tables | tables, changes=change > 0, variation=change)
-    nominal = replace(site, case=site.case.nominal())
+    nominal = site.nominal()
     times = np.linspace(nodes[0], nodes[-1], 101 if site.changes else 2)
     waters: list[Any] = [river_water(nominal, *times[at : at + 2]) for at in range(len(times) - 1)]
     passing = np.mean([np.abs(water.flux).mean() for water in waters])
@@ -172,7 +172,7 @@ def _read_velocity(reader: Reader, mesh: Mesh) -> Array:
 
 def _gains_water(reader: Reader, site: Site) -> bool:
     """Whether a velocity's divergence is water that joins and leaves. If not, it is an error to remove."""
-    site = replace(site, case=site.case.nominal())
+    site = site.nominal()
     case, mesh, capacity = site.case, site.mesh, site.capacity
     flow, dimension = case.flow, mesh.dimension
     if flow.kind == "still" or not (np.ndim(capacity) or flow.kind in ("file", "function")):

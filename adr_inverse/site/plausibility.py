@@ -50,7 +50,7 @@ class Journeys:
     @classmethod
     def of(cls, site: Site) -> "Journeys | None":
         """None for a flow that is a function, or whose speed takes a solve."""
-        site = replace(site, case=site.case.nominal())
+        site = site.nominal()
         flow: Any = site.case.flow
         axes = np.eye(site.mesh.dimension)
         if flow.function or flow.kind == "darcy":
@@ -62,7 +62,7 @@ class Journeys:
             )
         elif flow.is_flux:
             times = np.linspace(site.clock.nodes[0], site.clock.nodes[-1], 5 if site.changes else 2)
-            waters: list[Any] = [known_water(site, *pair) for pair in itertools.pairwise(times)]
+            waters = [known_water(site, *pair) for pair in itertools.pairwise(times)]
             found = np.vstack([water.velocity for water in waters]) / flow.scale
         elif flow.path is not None:
             found = site.tables["flow"][1] if site.changes else site.tables["flow"]
@@ -138,7 +138,7 @@ def judged(site: Site, job: str) -> Site:
 
 def _too_coarse(site: Site, places: dict[str, Array], sensors: Array) -> tuple[str, ...]:
     """Nothing may widen a point source's plume. Or a MODFLOW grid, made for the flow, may be too coarse."""
-    site = replace(site, case=site.case.nominal())
+    site = site.nominal()
     across, diffusivity = (
         np.mean(site.coefficient(f"transport.{key}")) for key in ("transverse_dispersivity", "diffusivity")
     )

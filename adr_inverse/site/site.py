@@ -1,7 +1,7 @@
 """Everything that a job knows before it solves anything."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from ..case.fields import Uncertain
 from ..case.inputs import Rows, Sites
 from ..case.plane import Plane
 from ..case.readings import Measured
+from ..case.sections import Domain
 from ..case.series import History
 from ..maps import Maps
 from ..meshing.mesh import Mesh
@@ -46,7 +47,6 @@ class Site:
     predicted: int = 0
     placed: int = 0
     """How many of `sites` hold a sensor. The rest are candidates, or places to predict at."""
-    degree: int = 1
     aquifer: Aquifer | None = None
     changes: bool = False
     """Whether the flow changes in time."""
@@ -72,6 +72,14 @@ class Site:
         assert self.domain is not None
         return self.domain
 
+    @property
+    def degree(self) -> int:
+        return (self.aquifer or self.case.domain or Domain()).degree
+
+    def nominal(self) -> "Site":
+        """With each uncertain number at its prior's median."""
+        return replace(self, case=self.case.nominal())
+
     def coefficient(self, key: str) -> PerCell:
         """One of the case's `coefficients`, which must hold plain numbers. Zero if it is not given."""
         return per_cell(self.case, key, self.mesh, self.tables)
@@ -86,6 +94,11 @@ class Site:
         if self.maps is not None:
             return list(self.maps.sources)
         return [name for name, source in self.case.sources.items() if source.known is None]
+
+    @property
+    def sources_in_order(self) -> list[str]:
+        """The order of the maps' columns: the unknown sources, then the known ones."""
+        return sorted(self.case.sources, key=lambda name: self.case.sources[name].known is not None)
 
     @cached_property
     def _places(self) -> list[tuple[int, Uncertain, str, int]]:

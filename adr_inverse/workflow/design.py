@@ -46,8 +46,8 @@ def place_sensors(case: Case | str | os.PathLike[str], out: Folder = None, *, co
         if site.case.model_error or site.case.uncertain():
             # No readings are at hand to narrow an uncertain number, so its whole prior is model error.
             reference = reference_site(site, "design", team) if site.case.model_error else site
-            learned = learn(replace(site, case=site.case.nominal()), reference, team)
-        model = Model(replace(site, case=site.case.nominal()), team)
+            learned = learn(site.nominal(), reference, team)
+        model = Model(site.nominal(), team)
         maps, scene = model.maps(), scene_of(model)
         if transport_errors(model.case, stated_in_full(model.case, maps)):
             maps = replace(maps, variants={name: model.variant(name) for name in ("faster", "wider")})

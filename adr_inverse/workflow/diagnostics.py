@@ -1,6 +1,6 @@
 """Check a posterior against its chains and its readings, and say in words what is wrong with it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -301,7 +301,7 @@ class Findings:
         if STORAGE not in estimates or np.mean(np.asarray(estimates[STORAGE]) > 0) <= 0.99:
             return
         # The estimate counts stays per time of travel, which sorption lengthens.
-        nominal = replace(site, case=site.case.nominal())
+        nominal = site.nominal()
         slowing = np.mean(nominal.coefficient("transport.retardation")) if site.domain else 1.0
         exchange, stay = slowing * np.asarray(estimates[STORAGE]), np.asarray(estimates[STAY])
         numbers = f"ratio = {np.median(exchange * stay):.2g}, exchange = {np.median(exchange):.2g}"

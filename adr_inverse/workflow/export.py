@@ -17,7 +17,7 @@ def export(case: Case | str | os.PathLike[str], out: Folder = None, *, comm: Any
     with job(comm) as team:
         site = checked_site(case, "export", team)
         output = Output(out, ("maps.npz",), site.files, team)
-        model = Model(replace(site, case=site.case.nominal()), team)
+        model = Model(site.nominal(), team)
         whole: dict[str, Any] = {}
         if site.case.initial.known is None:
             space = model.problem.space

@@ -6,12 +6,12 @@ import pandas as pd
 from ..arrays import Array, trapezoid_weights
 from ..case import Case
 from ..inference.posterior import Posterior
+from ..maps import ACCOUNTS
 from ..site import Site
 from .model import Model
 from .summaries import keyed_table
 
 BOUNDARIES = "[boundaries]"  # the row of all that the boundaries' own values bring
-ACCOUNTS = ["released", "stored", "decayed", "gone_out"]
 
 
 def _mass_factor(case: Case) -> float:
@@ -37,8 +37,8 @@ def mass_budget(model: Model, histories: Array) -> pd.DataFrame:
     case = model.case
     known = _mass_factor(case) * model.sources(with_fields=True)["budget"][model.columns :]
     rows = np.vstack([np.einsum("sn,sna->sa", histories, _by_node(model)), known])
-    names = [*sorted(case.sources, key=lambda name: case.sources[name].known is not None), BOUNDARIES]
-    table = pd.DataFrame(rows, columns=ACCOUNTS).assign(residual=rows[:, 0] - rows[:, 1:].sum(1))
+    names = [*model.site.sources_in_order, BOUNDARIES]
+    table = pd.DataFrame(rows, columns=list(ACCOUNTS)).assign(residual=rows[:, 0] - rows[:, 1:].sum(1))
     table.insert(0, "source", names[: len(rows)])
     if case.units:
         labels = case.units.labels

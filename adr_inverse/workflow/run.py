@@ -1,7 +1,6 @@
 """Infer the sources, and whatever else the case leaves unknown."""
 
 import os
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -48,7 +47,7 @@ def run(
 
 
 def run_site(site: Site, team: Team, with_fields: bool) -> Results:
-    model = Model(replace(site, case=site.case.nominal()), team) if site.maps is None else None
+    model = Model(site.nominal(), team) if site.maps is None else None
     setting = Setting.of(site, model) if model else Setting.of_maps(site)
     with dense_work(team, setting.form.maps, setting.form.is_gaussian):
         posteriors = infer(setting.form, setting.physics, team)

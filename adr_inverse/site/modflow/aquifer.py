@@ -110,17 +110,30 @@ class Aquifer:
             water, capacity=porosity * water.capacity, velocity=water.velocity / np.reshape(porosity, (-1, 1))
         )
 
+    @cached_property
+    def _lowered(self) -> Array:
+        """The first wet node at or under each, or one past the last. Recharge falls through dry cells."""
+        count = len(self.grid.domain)
+        wet = np.bincount(self.node, minlength=count) > 0
+        places = np.where(wet, np.arange(count), count).reshape(-1, self.levels.shape[1])
+        return np.minimum.accumulate(places[::-1])[::-1].ravel()
+
+    @cached_property
+    def _least_thickness(self) -> float:
+        return RESIDUAL * self.periods.saturated.max(0)[self.node].mean()
+
+    @cached_property
+    def _plan_areas(self) -> Array:
+        """Of each simplex's column."""
+        columns = self.levels.shape[1]
+        return np.bincount(self.plan.column, self.plan.mesh.volumes(), columns)[self.node % columns]
+
     def _mixed(self, weights: Array) -> Water:
         """The mean of the periods, at a porosity of one."""
         periods, node, used, inside = self.periods, self.node, np.flatnonzero(weights), self._reconstruction
-        count, columns = len(self.grid.domain), self.levels.shape[1]
-        # Under Newton's method, recharge falls through dry cells to the first wet one.
-        wet = np.bincount(node, minlength=count + 1) > 0
-        places = np.where(wet[:-1], np.arange(count), count).reshape(-1, columns)
-        lowered = np.minimum.accumulate(places[::-1])[::-1].ravel()
 
         def density(rates: Array) -> Array:
-            totals = np.bincount(lowered, weights[used] @ rates[used], count + 1)
+            totals = np.bincount(self._lowered, weights[used] @ rates[used])
             return totals[node] * inside.shares / inside.volumes
 
         flux, net = inside.flux(np.r_[weights[used] @ periods.across[used], 0][self._connections])
@@ -129,10 +142,8 @@ class Aquifer:
         # The rest crosses the edge of the domain's box, or was left unbalanced by MODFLOW's solver.
         rest = net / inside.volumes + storing + leaving - sum(joining.values())
         joining[UNNAMED] = np.maximum(rest, 0)
-        areas = np.bincount(self.plan.column, self.plan.mesh.volumes(), columns)
-        thickness = (weights[used] @ periods.saturated[used])[node]
-        thickness = np.maximum(thickness, RESIDUAL * periods.saturated.max(0)[node].mean())
-        capacity = thickness * areas[node % columns] * inside.shares / inside.volumes
+        thickness = np.maximum((weights[used] @ periods.saturated[used])[node], self._least_thickness)
+        capacity = thickness * self._plan_areas * inside.shares / inside.volumes
         water = Water.of_flux(flux, capacity, joining, leaving + np.maximum(-rest, 0), storing)
         if self.mesh.dimension == 2:
             return water
