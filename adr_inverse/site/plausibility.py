@@ -108,7 +108,9 @@ def judged(site: Site, job: str) -> Site:
         and not (site.case.uncertain() or case.initial.infer)
     )
     needed = needed and all(name in places and not case.sources[name].prior.sd for name in sources)
-    site = replace(site, warnings=site.warnings + _pieces(site, places, sensors, needed))
+    site = replace(
+        site, warnings=site.warnings + _pieces(site, places, sensors, needed) + _no_width(site.nominal())
+    )
     if journeys is None or not places or job == "design":
         return site
     travel, upstream, late, duration = {}, np.inf, np.inf, float(np.ptp(site.clock.nodes))
@@ -131,25 +133,29 @@ def judged(site: Site, job: str) -> Site:
         soonest = np.nanmin([time for own in travel.values() for time in own.values()])
         raise case.refuse("time", _disproportion(site, "to the nearest sensor", soonest))
     warnings = _too_fast(site, journeys) if job == "run" and site.measured else ()
-    return replace(
-        site, warnings=site.warnings + warnings + _too_coarse(site, places, sensors), travel=travel
+    warnings += _too_coarse(site.nominal(), places, sensors)
+    return replace(site, warnings=site.warnings + warnings, travel=travel)
+
+
+def _no_width(site: Site) -> tuple[str, ...]:
+    """In a steady flow, nothing but dispersion widens a point source's plume."""
+    spreads = any(
+        np.any(site.coefficient(f"transport.{key}")) for key in ("transverse_dispersivity", "diffusivity")
+    )
+    thin = [name for name, own in site.case.sources.items() if own.centre and not own.width]
+    if site.mesh.dimension == 1 or not thin or spreads or site.changes:
+        return ()
+    return (
+        f"Nothing spreads the plume of {listed(thin)} sideways, so the mesh sets its width and its "
+        "peaks. Give transport.transverse_dispersivity, or the source's width.",
     )
 
 
 def _too_coarse(site: Site, places: dict[str, Array], sensors: Array) -> tuple[str, ...]:
-    """Nothing may widen a point source's plume. Or a MODFLOW grid, made for the flow, may be too coarse."""
-    site = site.nominal()
-    across, diffusivity = (
-        np.mean(site.coefficient(f"transport.{key}")) for key in ("transverse_dispersivity", "diffusivity")
-    )
-    thin = [name for name, own in site.case.sources.items() if own.centre and not own.width]
-    if site.mesh.dimension > 1 and thin and not (across or diffusivity or site.changes):
-        return (
-            f"Nothing spreads the plume of {listed(thin)} sideways, so the mesh sets its width and its "
-            "peaks. Give transport.transverse_dispersivity, or the source's width.",
-        )
+    """A MODFLOW grid was made for the flow, and a large one gets elements of degree one."""
     if site.aquifer is None or site.degree > 1:
         return ()
+    across = np.mean(site.coefficient("transport.transverse_dispersivity"))
     for name, points in places.items():
         source: Any = site.case.sources[name]
         distance = np.linalg.norm(sensors - points[0], axis=1).min()

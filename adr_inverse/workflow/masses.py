@@ -26,9 +26,10 @@ def _by_node(model: Model) -> Array:
 
 def counted_histories(site: Site, posterior: Posterior) -> Array:
     """The draws over the period that each total covers: (draws, sources, nodes)."""
-    weights = posterior.periods.weights
-    shares = weights / trapezoid_weights(site.clock.nodes)
-    shares /= shares.max(1, keepdims=True, initial=1e-300)
+    nodes, weights = site.clock.nodes, posterior.periods.weights
+    shares = np.zeros(weights.shape)
+    for row, period in zip(shares, weights > 0, strict=True):
+        row[period] = trapezoid_weights(nodes[period]) / trapezoid_weights(nodes)[period]
     return posterior.histories.reshape(np.prod(posterior.histories.shape[:2]), *weights.shape) * shares
 
 

@@ -98,6 +98,15 @@ def test_recharge_dilutes_and_a_well_reads_what_it_pumps():
     check_close(readings(aquifer([2, 1], 0.05, flow, changes)), (3 + 1.5 * 0.2 * 2) / 2, 1e-4)
 
 
+def test_a_plume_that_nothing_widens_is_named():
+    changes = {
+        "transport": {"longitudinal_dispersivity": 0.1, "porosity": 0.25},
+        "sources.a.centre": [0.2, 0.5],
+    }
+    case = aquifer([1, 1], 0.25, {"conductivity": 1, "heads": {"left": 1, "right": 0}}, changes)
+    assert "Nothing spreads the plume of 'a'" in check_case(case).findings[0]
+
+
 @pytest.mark.parametrize(
     ("flow", "message"),
     [
