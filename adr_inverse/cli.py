@@ -39,7 +39,7 @@ def _interval(row: dict[Any, Any]) -> str:
 
 @app.command
 def new(folder: Path, /, *, example: str | None = None) -> None:
-    """Write a case that runs as it stands. Examples: stream, gaining, aquifer, wellfield, room, study."""
+    """Write a case that runs as it stands. Examples: stream, gaining, aquifer, wellfield, gas, room, study."""
     case = api.new(folder) if example is None else api.new(folder, example)
     _say(f"Wrote {case}. Run it with: adr-inverse run {case} --out {folder / 'out'}")
 
@@ -75,6 +75,13 @@ def run(case: Path, /, *, out: Path) -> None:
             found = f"{_interval(row)} from {period}"
             found += f"; chance of a release {row['probability']:.0%}" * (row["probability"] >= 0)
         answers.append(f"total of {row['source']} ({row['method']}): {found}")
+    if results.found is not None and results.count is not None:
+        chances = ", ".join(f"{count}: {own:.0%}" for count, own in enumerate(results.count) if own >= 0.005)
+        answers.append(f"sources in the search's box: {chances}")
+        for row in results.found.to_dict("records"):
+            keys = ("longitude", "latitude") if "longitude" in row else "xyz"
+            place = ", ".join(f"{key} = {row[key]:.{9 if abs(row[key]) > 1e3 or key not in 'xyz' else 4}g}" for key in keys if key in row)
+            answers.append(f"{row['source']} is at {place}")
     answers += [f"{row['key']}: {_interval(row)}" for row in results.parameters.to_dict("records")]
     _say(*_warn(results.warnings), *answers, f"Open {out / 'report.html'}")
 

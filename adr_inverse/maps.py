@@ -9,6 +9,7 @@ import numpy as np
 
 from .arrays import Array, Factored
 from .errors import InputError
+from .views import Receptors
 
 FORMAT_VERSION = 2
 LARGEST_DENSE_MAP = 25_000_000  # entries
@@ -36,7 +37,8 @@ class Maps:
     `variants` hold [source_map, offset, level] for the `VARIANTS` of the model. For each source, `interior`
     is 1 if its history is a rate, 0 if it is an inlet's concentration and NaN if that is not known; `typical`
     is the concentration that a history of one would cause in a well-mixed domain. `units` are those of the
-    case that the maps were made from, if it stated any.
+    case that the maps were made from, if it stated any. `receptors` are those of the sources that roam, and are
+    not saved.
     """
 
     source_map: Array
@@ -56,6 +58,7 @@ class Maps:
     interior: Any = math.nan
     typical: Any = 0.0
     units: str = ""
+    receptors: dict[str, Receptors] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if hasattr(self.source_map, "toarray"):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from .arrays import Array
@@ -42,7 +43,7 @@ class Simulation:
 
     readings: pd.DataFrame
     scene: Scene
-    fields: Fields
+    fields: Fields | None
     warnings: list[str]
     stencil: pd.DataFrame | None = None
     mass_budget: pd.DataFrame | None = None
@@ -72,8 +73,8 @@ class Results:
     estimates: pd.DataFrame
     """What the case left out, such as the noise level: key, mean, sd, lower, upper."""
     fit: pd.DataFrame
-    """sensor, time, value, fitted, sd (of the noise), residual (in units of that sd), and censored if any
-    value is the limit of a non-detect."""
+    """sensor, time, value, fitted, sd (of the noise), residual (in units of that sd), censored if any
+    value is the limit of a non-detect, and under a wind its direction."""
     outliers: pd.DataFrame
     """row (in the file), sensor, time, value, residual, probability."""
     sensors: pd.DataFrame
@@ -114,8 +115,26 @@ class Results:
     """Boxes that tile where a source may be: source, x[, y[, z]] (centre), dx[, dy[, dz]] (size),
     probability, in_region (whether it belongs to the smallest 95% region). A coordinate that is known has
     size zero."""
+    found: pd.DataFrame | None = None
+    """A search's sources, by falling probability: source, probability, x[, y[, z]]. Their rows in `sources`,
+    `totals`, `rates`, `timing` and `location` are given that they are there. In `samples` they are zero in the
+    draws that lack them."""
+    place_samples: dict[str, Array] = field(default_factory=dict)
+    """Draws of each found source's place, or NaN: (chains, draws, axes)."""
+    count_samples: Array | None = None
+    search_map: pd.DataFrame | None = None
+    """The cells of a search's box: x[, y[, z]], dx[, dy[, dz]], sources (how many are expected in it), and
+    smallest_rate (of a constant leak there that would have shown)."""
+    wind: pd.DataFrame | None = None
+    """A surface layer's periods: time (their end), speed (in m/s), direction (where it comes from), calm."""
     trade_off: pd.DataFrame | None = None
     """For `projected`: directions, bias, sd, information_lost, chosen."""
+
+    @property
+    def count(self) -> Array | None:
+        """The probabilities that a search's box holds 0, 1, 2 … sources that the sensors can see."""
+        draws = self.count_samples
+        return None if draws is None else np.bincount(draws.ravel(), minlength=2) / draws.size
 
     def total(self, source: str) -> "pd.Series[Any]":
         """The time integral of one source's history, over its `period`."""
@@ -137,6 +156,8 @@ class Layout:
     scene: Scene
     warnings: list[str]
     notes: list[str]
+    search_map: pd.DataFrame | None = None
+    """For "detection": the cells of the search's box, with their smallest_rate, as in `Results`."""
 
 
 @dataclass(frozen=True)

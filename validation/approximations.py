@@ -15,7 +15,7 @@ import adr_inverse as adr
 from adr_inverse.inference.errors import DISPERSION, SPEED, STAY, STORAGE
 from adr_inverse.inference.exact import exact_posterior
 from adr_inverse.inference.kernels import Kernels
-from adr_inverse.inference.responses import Coding, Responses, design_matrix
+from adr_inverse.inference.mapped import Coding, MappedResponses, design_matrix
 from adr_inverse.parallel import Team
 from adr_inverse.site import prepare
 from adr_inverse.workflow.model import Model
@@ -34,7 +34,7 @@ def form_errors(site, solved=True):
     error."""
     maps = adr.export(adr.Case(**records.physics(site)).replace({"sensors.times": list(records.TIMES[::3])}))
     coding = Coding(design_matrix(maps).shape, 1, Kernels.of(maps, len(maps.time)))
-    responses = Responses(
+    responses = MappedResponses(
         maps if solved else replace(maps, variants={}), coding, [SPEED, DISPERSION, STORAGE, STAY]
     )
     history, errors = 10 * np.exp(-0.5 * ((records.FINE - 50) / 6) ** 2), {}
@@ -45,7 +45,7 @@ def form_errors(site, solved=True):
         exact = np.ravel(
             [records.transported(site, at, history, v, d, storage)[::3] for at in records.SENSORS[site]]
         )
-        ours = responses.at(np.array(scores))[:, :-3] @ np.interp(maps.nodes, records.FINE, history)
+        ours = responses.at(np.array(scores)).view(0).matrix @ np.interp(maps.nodes, records.FINE, history)
         errors[name] = np.abs(ours - exact).max() / exact.max()
     return errors
 

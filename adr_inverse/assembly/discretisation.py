@@ -135,17 +135,21 @@ class Discretisation:
         ]
         return total(self.team, np.array(masses))
 
-    def well_mixed(self) -> Array:
-        """The concentration that each unknown history of one would cause if the domain were well mixed."""
+    @property
+    def mixed(self) -> float:
+        """The concentration that a rate of one would cause if the domain were well mixed."""
         flushing = self.current.top_speed / self.mesh.extent.max()
         losses = (
             np.mean(self.medium.retardation / np.ptp(self.site.clock.nodes) + self.medium.decay) + flushing
         )
+        return float(1 / (losses * self.mesh.extent.prod() * np.mean(self.current.mean.capacity)))
+
+    def well_mixed(self) -> Array:
+        """That of each unknown history of one."""
         sources: list[Any] = [self.case.sources[name] for name in self.site.unknown_sources]
-        spread = 1 / (losses * self.mesh.extent.prod() * np.mean(self.current.mean.capacity))
         return np.array(
             [
-                abs(self.case.strength(own)) * (1 if own.boundary else spread * (not own.footprint))
+                abs(self.case.strength(own)) * (1 if own.boundary else self.mixed * (not own.footprint))
                 for own in sources
             ]
         )

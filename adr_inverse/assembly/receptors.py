@@ -1,51 +1,178 @@
-"""The sensors' adjoint responses, from which the map of any footprint follows without a solve."""
+"""The sensors' adjoint responses on a lattice of places. All of this is on one rank."""
+
+import functools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sparse
+from scipy.special import ive
 
-from ..arrays import Array
-from ..case.sections import Source
-from ..pde.linalg import total
+from ..arrays import Array, groups, truncated_svd
+from ..meshing.locate import locate
+from ..meshing.mesh import Mesh
+from ..views import Receptors
+from .bundle import Bundle
 from .discretisation import Discretisation
 from .steady import SteadySweeps
+from .varying import VaryingSweeps
 
-LARGEST_TABLE = 20_000_000  # entries
+TOLERANCE = 3e-6  # of the largest response, which is at the sensor itself
+REACH = 4.5  # widths of a footprint
+CHUNK = 2e7  # entries
 
 
-class Receptors:
-    def __init__(self, problem: Discretisation) -> None:
-        sweeps, self.problem = problem.sweeps, problem
-        assert isinstance(sweeps, SteadySweeps)
-        self.system, self.rows = sweeps.system, problem.observer.rows_by_site
-        self.kernels = list(
-            sweeps.kernels(sweeps.system.adjoint(), problem.observer.probes[list(self.rows)].toarray())
+def lattice(mesh: Mesh, degree: int, corners: Array, most: float) -> tuple[Array, ...]:
+    """The axes of at `most` so many points in a box, about two to each unknown along an axis."""
+    lower, upper = corners.clip(mesh.origin, mesh.origin + mesh.extent)
+    free = upper - lower > mesh.slack
+    step = max(_spacing(mesh, degree), ((upper - lower)[free].prod() / most) ** (1 / max(free.sum(), 1)))
+    counts = np.where(free, np.maximum(np.ceil(np.round((upper - lower) / step, 4)) + 1, 4), 1).astype(int)
+    return tuple(map(np.linspace, lower, upper, counts))
+
+
+def _spacing(mesh: Mesh, degree: int) -> float:
+    sizes = (mesh.volumes() * math.factorial(mesh.dimension)) ** (1 / mesh.dimension)
+    return float(np.quantile(sizes, 0.25)) / (2 * degree)
+
+
+@dataclass(frozen=True)
+class Footprints:
+    """A normal footprint at each point of a lattice, as point masses at `samples` that `weights` combine along
+    each axis. `samples` takes moments in the cells to those points."""
+
+    axes: tuple[Array, ...]
+    inside: Array
+    samples: Any
+    weights: list[Array]
+    strength: float
+
+    @classmethod
+    def of(cls, problem: Discretisation, axes: tuple[Array, ...], width: float, strength: float) -> "Footprints":
+        from scipy.ndimage import distance_transform_edt
+
+        mesh, space, lines, weights, own = problem.mesh, problem.space, [], [], []
+        for axis, start, length in zip(axes, mesh.origin, mesh.extent, strict=True):
+            step = axis[1] - axis[0] if len(axis) > 1 else max(_spacing(mesh, space.degree), width / 3)
+            ratio = width / step
+            more = math.ceil(REACH * ratio) + bool(ratio)
+            places = np.arange(-more, len(axis) + more)
+            line, lags = axis[0] - start + step * places, np.arange(len(axis))[:, None] - places
+            within = np.diff(np.clip([line - step / 2, line + step / 2], 0, length), axis=0)[0] / step
+            if ratio >= 0.8:
+                kernel = within * np.exp(-0.5 * (lags / ratio) ** 2) / (ratio * math.sqrt(2 * math.pi))
+            else:  # the discrete normal law, which has the right variance however narrow it is
+                kernel = ive(np.abs(lags), ratio**2) * (within if ratio >= 0.4 else 1)
+            lines.append(line.clip(0, length))
+            weights.append(kernel.astype(np.float32))
+            own.append(slice(more, more + len(axis)))
+        points = np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1)
+        cell, barycentric = locate(mesh, points.reshape(-1, mesh.dimension))
+        inside = (cell >= 0).reshape(points.shape[:-1])
+        if inside.any() and width < _spacing(mesh, space.degree):
+            # A point source beside an obstacle is interpolated from both sides.
+            nearest = distance_transform_edt(~inside, return_distances=False, return_indices=True)
+            nearest = np.ravel_multi_index(tuple(nearest), inside.shape).ravel()
+            cell, barycentric = cell[nearest], barycentric[nearest]
+        values, count = space.tabulate(barycentric) * (cell >= 0)[:, None], space.element.dim
+        columns = count * space.grid.local_cell[cell, None] + np.arange(count)
+        starts, size = count * np.arange(len(cell) + 1), count * len(mesh.cells)
+        samples = sparse.csr_array((values.ravel(), columns.ravel(), starts), shape=(len(cell), size))
+        return cls(axes, inside[tuple(own)], samples, weights, strength)
+
+    def read(self, moments: Array) -> Array:
+        """Adjoint fields, as weights on the cells' moments, (moments, fields), at each of the lattice's points."""
+        values = (self.samples @ moments).reshape(*(own.shape[1] for own in self.weights), -1)
+        for axis, weights in enumerate(self.weights):
+            values = np.moveaxis(np.tensordot(weights, values, (1, axis)), 0, axis)
+        return self.strength * values.reshape(self.inside.size, -1)
+
+
+def receptors(
+    problem: Discretisation, footprints: dict[str, Footprints], first: Array | None, index: Array | None
+) -> dict[str, Receptors]:
+    """In a steady flow, the map's distinct entries are `first` found at those positions, and it is their
+    `index`. In one that changes, both are None."""
+    count = len(problem.site.rows) * len(problem.site.clock.nodes) if first is None else len(first)
+    parts: dict[str, list[tuple[Any, Array]]] = {name: [] for name in footprints}
+    for coefficients, moments, tabulate in _by_node(problem) if first is None else _by_sensor(problem, first):
+        # The rank that the readings need, and then the rank that the lattice needs.
+        _, sizes, right = truncated_svd(coefficients, 1e-12)
+        for name, own in footprints.items():
+            fields = own.read(moments) @ (right.T * sizes)
+            values, vectors = np.linalg.eigh(fields.T @ fields)
+            kept = vectors[:, values > TOLERANCE**2 * values.max(initial=0)]
+            entries, table = tabulate(right.T / sizes @ kept)
+            fields = fields @ kept
+            felt = np.abs(table) @ np.abs(fields).max(0) > 0.01 * TOLERANCE * np.abs(fields).max(initial=0)
+            block = sparse.coo_array(table[felt])
+            block = sparse.csr_array((block.data, (entries[felt][block.row], block.col)), (count, table.shape[1]))
+            parts[name].append((block.tocsc(), fields.astype(np.float32)))
+    return {
+        name: Receptors(
+            own.axes,
+            own.inside,
+            np.hstack([fields for _, fields in parts[name]]).reshape(*own.inside.shape, -1),
+            sparse.hstack([block for block, _ in parts[name]], format="csr"),
+            index,
+            abs(own.strength) * problem.mixed,
         )
-        self.weights: list[sparse.csr_array] = [problem.observer.weights[rows] for rows in self.rows.values()]
-        entries = sum(
-            w.shape[0] * len(k.grid.nodes) * len(k.basis)
-            for w, k in zip(self.weights, self.kernels, strict=True)
-        )
-        self.tables = [
-            k.matrix(w, np.eye(len(k.basis)))
-            for w, k in zip(self.weights, self.kernels, strict=True)
-            if entries < LARGEST_TABLE
-        ]
+        for name, own in footprints.items()
+    }
 
-    def source_map(self, name: str, source: Source) -> Array:
-        """(readings, history nodes)"""
-        load = self.problem.transport.supply(self.problem.load_of(name, source)) * self.system.free
-        support = np.flatnonzero(load)
-        result = np.zeros((len(self.problem.site.rows), len(self.problem.site.clock.nodes)))
-        for at, (rows, kernel) in enumerate(zip(self.rows.values(), self.kernels, strict=True)):
-            projection = total(
-                self.problem.team,
-                kernel.basis[:, support] @ load[support]
-                if 8 * len(support) < len(load)
-                else kernel.basis @ load,
-            )
-            result[rows] = (
-                self.tables[at] @ projection
-                if self.tables
-                else kernel.matrix(self.weights[at], projection[:, None])[..., 0]
-            )
-        return result
+
+type Block = tuple[Array, Array, Any]
+"""Responses as coefficients times fields; the fields as weights on the cells' moments; and a function that takes
+a projection of the coefficients to the entries that they serve, and those entries' own."""
+
+
+def _by_sensor(problem: Discretisation, first: Array) -> Iterator[Block]:
+    sweeps, observer, nodes = problem.sweeps, problem.observer, len(problem.site.clock.nodes)
+    assert isinstance(sweeps, SteadySweeps)
+    (row, node), supplies = np.divmod(first, nodes), problem.transport.supplies()
+    wanted = groups(observer.site[row])
+    kernels = sweeps.kernels(sweeps.system.adjoint(), observer.probes[list(wanted)].toarray())
+
+    def tabulate(kernel: Any, entries: Array, projection: Array) -> tuple[Array, Array]:
+        table, rows = np.zeros((len(entries), projection.shape[1])), np.unique(row[entries])
+        for some in np.array_split(rows, 1 + int(len(rows) * nodes * 5 * projection.shape[1] / CHUNK)):
+            own = np.isin(row[entries], some)
+            matrix = kernel.matrix(observer.weights[some], projection)
+            table[own] = matrix[some.searchsorted(row[entries[own]]), node[entries[own]]]
+        return entries, table
+
+    for entries, kernel in zip(wanted.values(), kernels, strict=True):
+        moments = supplies.T @ (kernel.basis * sweeps.system.free).T
+        yield kernel.coefficients.reshape(-1, len(kernel.basis)), moments, functools.partial(tabulate, kernel, entries)
+
+
+def _by_node(problem: Discretisation) -> Iterator[Block]:
+    """Streamline upwinding, which changes with the flow, is taken at the node's own time."""
+    sweeps, count = problem.sweeps, len(problem.site.rows)
+    assert isinstance(sweeps, VaryingSweeps)
+    per_step, nodes = sweeps.grid.per_step, len(sweeps.grid.nodes)
+    bundles: dict[int, Bundle] = {}
+    supplies: dict[int, Any] = {}
+
+    def finished(node: int) -> Block:
+        coefficients, basis = bundles.pop(node).parts()
+        entries = nodes * np.arange(count) + node
+        return coefficients, supplies.pop(node).T @ basis.T, lambda projection: (entries, coefficients @ projection)
+
+    for at, coefficients, _, pulled in sweeps.adjoint_steps(problem.observer):
+        if not at:
+            break
+        node, part = divmod(at - 1, per_step)
+        later = (part + np.arange(2)) / per_step
+        for own, shares in ((node, 1 - later), (node + 1, later)):
+            if own not in bundles:
+                bundles[own] = Bundle(problem.team, count, pulled.shape[2], TOLERANCE, growth=3)
+            bundles[own].add(coefficients, np.tensordot(shares, pulled, 1) * sweeps.system.free)
+        if node + 1 not in supplies:
+            supplies[node + 1] = problem.transport.supplies()
+        if not part:
+            supplies[node] = problem.transport.supplies()
+            yield finished(node + 1)
+    yield from map(finished, list(bundles))

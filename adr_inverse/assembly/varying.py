@@ -1,6 +1,6 @@
 """Sweeps in a flow that changes in time: all columns, or all readings, advance as one compressed block."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -97,32 +97,35 @@ class VaryingSweeps:
             bundle.add(values, driven)
         return Response(readings, fields, accounts[: columns - len(states)] if booked else None)
 
-    def backward(self, observer: Observer, drives: Drives) -> tuple[Array, list[Factored]]:
-        """The readings of each load's columns, and the map from the initial state, by one adjoint sweep."""
-        histories, times, count = self._histories(drives, 0), len(self.grid.times), len(observer.site)
-        loads = np.arange(len(drives))
-        bundle, readings, weights = (
-            self._bundle(count),
-            np.zeros((count, histories.shape[0])),
-            observer.weights.tocsc(),
-        )
-
-        def credit(sensitivity: Array, at: int) -> None:
-            active = histories[:, loads * times + at].tocoo()
-            np.add.at(readings.T, active.row, (sensitivity[:, active.col] * active.data).T)
-
+    def adjoint_steps(self, observer: Observer) -> Iterator[tuple[int, Array, Array, Array]]:
+        """Back from the last reading, for each time of the grid: the readings as coefficients of functionals of
+        the state before the step that ends there, and of a load at the step's two ends. Time zero has no step."""
+        count, weights = len(observer.site), observer.weights.tocsc()
+        bundle = self._bundle(count)
         for at in tracked(range(observer.weights.indices.max(), -1, -1), "adjoint time steps"):
             now = weights[:, [at]]
             sites, place = np.unique(observer.site[now.indices], return_inverse=True)
             entering = np.zeros((count, len(sites)))
             entering[now.indices, place] = now.data
             bundle.add(entering, observer.probes[sites].toarray())
-            coefficients, basis = bundle.parts()
+            (coefficients, basis), pulled = bundle.parts(), np.zeros(0)
             if at:
-                basis, sensitivity = self.formula.retreat(self._system(at - 1), self.grid.interval, basis)
+                basis, pulled = self.formula.retreat(self._system(at - 1), self.grid.interval, basis)
                 bundle.move_to(basis)
-                for end, part in enumerate(np.moveaxis(total(self.team, sensitivity), 2, 0)):
-                    credit(coefficients @ part, at - 1 + end)
+            yield at, coefficients, basis, pulled
+
+    def backward(self, observer: Observer, drives: Drives) -> tuple[Array, list[Factored]]:
+        """The readings of each load's columns, and the map from the initial state, by one adjoint sweep."""
+        histories, times, count = self._histories(drives, 0), len(self.grid.times), len(observer.site)
+        loads, readings = np.arange(len(drives)), np.zeros((count, histories.shape[0]))
+
+        def credit(sensitivity: Array, at: int) -> None:
+            active = histories[:, loads * times + at].tocoo()
+            np.add.at(readings.T, active.row, (sensitivity[:, active.col] * active.data).T)
+
+        for at, coefficients, basis, pulled in self.adjoint_steps(observer):  # noqa: B007 (the last is used)
+            for end, part in enumerate(total(self.team, pulled @ self._current.loads.T) if at else ()):
+                credit(coefficients @ part, at - 1 + end)
         credit(coefficients @ total(self.team, basis @ self.system.lifts(self.system.loads[loads]).T), 0)
         if not all(self.team.everyone(self.system.free.all())):
             adjoint = self.system.adjoint()

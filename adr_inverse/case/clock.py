@@ -60,17 +60,19 @@ class Clock:
     def duration(self, length: float) -> str:
         return f"{float(f'{length:.3g}'):g} {self.unit or 's' * bool(self.epoch)}".strip()
 
+    def periods(self, given: tuple[tuple[Any, Any], ...], key: str) -> Array:
+        """In order, and with overlaps counted once: (periods, 2)."""
+        periods = np.array(sorted([self.number(moment, key) for moment in period] for period in given))
+        for start, stop in periods[periods[:, 1] <= periods[:, 0]]:
+            raise InputError(
+                f"{key}: {self.label(start)} to {self.label(stop)} is no period. Let it end after it starts."
+            )
+        return np.maximum.accumulate(periods.ravel()).reshape(-1, 2)
+
     def shares(self, periods: tuple[tuple[Any, Any], ...], key: str) -> Array:
         """The share of each node's time that lies in one of the `periods`."""
         edges = np.r_[self.nodes[0], (self.nodes[1:] + self.nodes[:-1]) / 2, self.nodes[-1]]
-        covered, reached = np.zeros(len(self.nodes)), -np.inf
-        for start, stop in sorted([self.number(moment, key) for moment in period] for period in periods):
-            if stop <= start:
-                raise InputError(
-                    f"{key}: {self.label(start)} to {self.label(stop)} is no period. Let it end after it "
-                    "starts."
-                )
-            covered += np.diff(np.clip(edges, max(start, reached), reached := max(stop, reached)))
+        covered = np.sum([np.diff(edges.clip(*period)) for period in self.periods(periods, key)], axis=0)
         if not covered.any():
             raise InputError(f"{key}: no period lies in the run ({self.span}). Change it, or [time].")
         return covered / np.diff(edges)

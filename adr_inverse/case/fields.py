@@ -6,7 +6,7 @@ import math
 import os
 import re
 import sys
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import (
@@ -46,6 +46,7 @@ NonNegative = Annotated[Number, Field(ge=0)]
 Count = Annotated[int, BeforeValidator(_no_boolean), Field(ge=1)]
 Point = Annotated[tuple[Number, ...], Listed, Field(min_length=1, max_length=3)]
 Box = tuple[Point, Point]
+Stamp = Annotated[Literal["start", "middle", "end"], Word]
 
 
 class Section(BaseModel):

@@ -12,6 +12,7 @@ from .fields import (
     NonNegative,
     Positive,
     Section,
+    Stamp,
     Table,
     Tables,
     Word,
@@ -50,7 +51,7 @@ class Sensors(Section):
     sheet: str | None = None
     times: Times | None = None
     window: Annotated[NonNegative, BeforeValidator(_forward)] = 0.0
-    stamp: Annotated[Literal["start", "middle", "end"], Word] = "end"
+    stamp: Stamp = "end"
     operator: Annotated[Literal["point", "pde", "stencil"], Word] = "point"
     spacing: Positive | None = None
     lag: Positive | None = None
@@ -116,7 +117,7 @@ class Design(Section):
     forbidden: tuple[Box, ...] = ()
     count: Count | None = None
     budget: Positive | None = None
-    criterion: Annotated[Literal["a", "d", "total", "divergence"], Word] = "a"
+    criterion: Annotated[Literal["a", "d", "total", "divergence", "detection"], Word] | None = None
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

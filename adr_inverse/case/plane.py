@@ -38,17 +38,18 @@ class Plane:
         except pyproj.exceptions.CRSError:
             raise case.refuse("domain.crs", 'is not known. Give a code such as "EPSG:4326".') from None
         per_metre = factor("m", case.units.length) if case.units else None
-        if crs.is_projected and case.domain.box and len(case.domain.box[0]) > 1:
+        corners = case.domain.box or (case.search.corners if case.search and case.flow.is_wind else None)
+        if crs.is_projected and corners and len(corners[0]) > 1:
             projection = pyproj.Proj(crs)
             place = projection(
-                *np.mean(case.domain.box, axis=0)[:2] / cls(crs, per_metre)._per_unit, inverse=True
+                *np.mean(corners, axis=0)[:2] / cls(crs, per_metre)._per_unit, inverse=True
             )
             if abs((stretch := projection.get_factors(*place).parallel_scale) - 1) > MOST_STRETCH:
                 problem = f"its lengths at the box are {stretch:.3g} times the true ones."
                 raise case.refuse("domain.crs", f"{problem} Use a local system such as UTM.")
         if crs.is_projected:
             return cls(crs, per_metre)
-        box = np.array(case.domain.box or [[0], [0]])[:, :2]
+        box = np.array(corners or [[0], [0]])[:, :2]
         if (
             not crs.is_geographic
             or box.shape[1] < 2
@@ -116,6 +117,7 @@ class Plane:
         places |= {f"domain.regions.{name}": box for name, box in case.domain.regions.items()}
         places |= {f"flow.wells.{name}.position": well.position for name, well in case.flow.wells.items()}
         places |= {"design.forbidden": case.design and case.design.forbidden}
+        places |= {"search.box": case.search and case.search.box}
         return case.replace(
             {key: moved(value) for key, value in places.items() if value} | {"domain.crs": None}
         )

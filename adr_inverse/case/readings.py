@@ -30,6 +30,10 @@ class Measured:
     line: Array | None = None
     dropped: int = 0
 
+    def take(self, index: Array) -> "Measured":
+        sd, line = (None if own is None else own[index] for own in (self.sd, self.line))
+        return Measured(self.rows.take(index), self.value[index], self.censored[index], sd, line, self.dropped)
+
 
 def read_readings(reader: Reader, names: Array) -> Measured:
     given, clock = reader.case.readings.path, reader.clock

@@ -14,7 +14,7 @@ from . import job_sections, sections
 from .fields import Section, Uncertain, require, stated
 from .messages import explain
 from .sheets import read_text
-from .units import Units
+from .units import Units, factor
 
 LARGEST_CASE_FILE = 1 << 20
 
@@ -29,6 +29,7 @@ class Case(Section):
     boundaries: dict[str, sections.Boundary] = Field(default={})
     time: sections.Time | None = None
     sources: dict[str, sections.Source] = Field(default={})
+    search: sections.Search | None = None
     initial: sections.Initial = sections.Initial()
     sensors: job_sections.Sensors = job_sections.Sensors()
     readings: job_sections.Readings = job_sections.Readings()
@@ -53,13 +54,16 @@ class Case(Section):
             require(not given, f"domain: a MODFLOW model's grid is the domain; remove {', '.join(given)}")
             box = self.domain.box
             require(not box or len(box[0]) == 2, "domain.box: takes x and y alone with a MODFLOW model")
+        elif self.domain and self.flow.is_wind:
+            given = stated(self.domain, *(set(sections.Domain.model_fields) - {"box", "crs"}))
+            require(not given, f"domain: open ground needs no mesh; remove {', '.join(sorted(given))}")
         elif self.domain:
             whole = self.domain.mesh is not None or (self.domain.box and self.domain.cell_size)
             require(whole, "domain: give `box` and `cell_size`, or `mesh`")
             given = stated(self.domain, "refine", "sublayers")
             require(not given, f"domain: only a MODFLOW model's grid takes {', '.join(given)}; remove it")
         rates = any(source.placed and not source.boundary for source in self.sources.values())
-        if self.units and rates and self.units.load_factor is None:
+        if self.units and (rates or self.search) and self.units.load_factor is None:
             raise ValueError(
                 f"units.concentration ({self.units.labels['concentration']}) is not units.mass "
                 f"({self.units.mass}) per volume, so a source's rate has no meaning. For a gas in ppm give "
@@ -147,6 +151,15 @@ class Case(Section):
         """The concentration that a history of one gives an inlet, or a volume of one in a time of one."""
         factor = 1.0 if source.boundary else (self.units and self.units.load_factor) or 1.0
         return factor * source.strength  # type: ignore[operator]
+
+    @property
+    def design_criterion(self) -> str:
+        return (self.design and self.design.criterion) or ("detection" if self.search else "a")
+
+    @property
+    def metre(self) -> float:
+        """The metres in a length of one. Without [units], a wind is taken to blow in SI units."""
+        return (self.units and factor(self.units.length, "m")) or 1.0
 
     @property
     def states_amounts(self) -> bool:

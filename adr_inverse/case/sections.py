@@ -13,6 +13,7 @@ from .fields import (
     History,
     Listed,
     Moment,
+    NonNegative,
     Number,
     Physical,
     PhysicalNonNegative,
@@ -21,6 +22,7 @@ from .fields import (
     Point,
     Positive,
     Section,
+    Stamp,
     State,
     Table,
     Word,
@@ -76,8 +78,9 @@ _FLOW_KEYS = {
     "river": ("discharge", "area", "longest_gap"),
     "darcy": ("conductivity", "heads", "recharge", "wells", "vertical_conductivity"),
     "modflow": ("path", "model", "start"),
+    "surface-layer": ("path", "height", "roughness", "stamp", "sheet"),
 }
-_NEEDED = {"river": 2, "darcy": 2}  # of a kind's first keys, if not one
+_NEEDED = {"river": 2, "darcy": 2, "surface-layer": 2}  # of a kind's first keys, if not one
 
 
 class Well(Section):
@@ -99,6 +102,7 @@ class Flow(Section):
             "river",
             "darcy",
             "modflow",
+            "surface-layer",
         ],
         Word,
     ] = "still"
@@ -125,6 +129,9 @@ class Flow(Section):
     wells: dict[str, Well] = Field(default={})
     model: str | None = None
     start: Moment | None = None
+    height: PhysicalPositive | None = None
+    roughness: PhysicalPositive | None = None
+    stamp: Stamp = "end"
     scale: Physical = 1.0
 
     @model_validator(mode="after")
@@ -148,6 +155,10 @@ class Flow(Section):
     @property
     def viscous(self) -> bool:
         return self.kind in ("stokes", "navier-stokes")
+
+    @property
+    def is_wind(self) -> bool:
+        return self.kind == "surface-layer"
 
     @property
     def is_flux(self) -> bool:
@@ -241,6 +252,9 @@ def _periods(value: Any) -> Any:
     return [value] if single else value
 
 
+Periods = Annotated[tuple[tuple[Moment, Moment], ...], BeforeValidator(_periods), Field(min_length=1)]
+
+
 class Source(Section):
     centre: PhysicalPoint | None = None
     width: PhysicalNonNegative = 0.0
@@ -252,9 +266,7 @@ class Source(Section):
     prior: SourcePrior = SourcePrior()
     nonnegative: bool | None = None
     constant: bool = False
-    on: (
-        Annotated[tuple[tuple[Moment, Moment], ...], BeforeValidator(_periods), Field(min_length=1)] | None
-    ) = None
+    on: Periods | None = None
     truth: History | None = None
     known: History | None = None
     sheet: str | None = None
@@ -280,6 +292,36 @@ class Source(Section):
     @property
     def placed(self) -> bool:
         return bool(stated(self, "centre", "region", "boundary", "footprint"))
+
+
+class Search(Section):
+    box: Box
+    height: Number | None = None
+    width: NonNegative = 0.0
+    constant: bool = False
+    on: Periods | None = None
+    most: Annotated[Count, Field(le=30)] = 8
+
+    @model_validator(mode="after")
+    def _is_a_box(self) -> Self:
+        lower, upper = self.box
+        require(len(lower) == len(upper), "the corners of `box` need the same number of coordinates")
+        require(lower != upper, "`box` is a single point; name a source there instead")
+        require(
+            self.height is None or len(lower) == 2, "`height` goes with a `box` of two coordinates; remove one"
+        )
+        return self
+
+    @property
+    def corners(self) -> tuple[tuple[float, ...], ...]:
+        """The lower and the upper one, with the `height`."""
+        height = () if self.height is None else (self.height,)
+        return tuple((*map(end, *self.box), *height) for end in (min, max))
+
+    @property
+    def source(self) -> Source:
+        """What each source that is found is like."""
+        return Source(centre=self.corners[0], width=self.width, constant=self.constant, on=self.on)
 
 
 class InitialPrior(Section):

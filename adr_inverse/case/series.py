@@ -116,14 +116,17 @@ def logged(reader: Reader, table: Table, values: Array) -> tuple[Array, Array]:
 
 
 def read_log(reader: Reader, dimension: int) -> tuple[Array, Array]:
-    """A flow log's times and velocities, from components or from speed and direction."""
+    """A flow log's times and velocities."""
     flow = reader.case.flow
     table = reader.table(flow.path, "flow.path", ["time", "vx"], flow.sheet)
+    return logged(reader, table, logged_velocities(reader, table, dimension))
+
+
+def logged_velocities(reader: Reader, table: Table, dimension: int) -> Array:
+    """(rows, dimension) with NaN in gaps, from components or from speed and direction."""
     if "vx" in table:
-        values = velocities(reader, table, columns_of(table, dimension, "v"), LOWEST_CODE)
-    else:
-        values = _from_direction(reader, table, dimension)
-    return logged(reader, table, values)
+        return velocities(reader, table, columns_of(table, dimension, "v"), LOWEST_CODE)
+    return _from_direction(reader, table, dimension)
 
 
 def _from_direction(reader: Reader, table: Table, dimension: int) -> Array:

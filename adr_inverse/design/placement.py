@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import combinations
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,6 +28,20 @@ class Placement:
 
     sites: Array
     values: Array
+
+
+class Criterion(Protocol):
+    """What is minimised over sets of the `sites`. A set is held as a root, which starts as `empty`. `effort`
+    counts the work so far, and `price` is that of one site's gain."""
+
+    sites: int
+    empty: Array
+    effort: float
+
+    def extend(self, root: Array, sites: Iterable[int]) -> Array: ...
+    def value(self, root: Array) -> float: ...
+    def price(self, site: int) -> float: ...
+    def gains(self, root: Array, sites: Iterable[int]) -> Array: ...
 
 
 def score(
@@ -73,7 +88,12 @@ def place(
       sites, sensors that see nothing would be optimal.
     """
     model = _Model(forward, error_factor, site, prior, noise_sd, criterion, totals)
-    in_place = model.checked(fixed)
+    return choose(model, model.checked(fixed), count, budget, cost)
+
+
+def choose(
+    model: Criterion, in_place: list[int], count: int | None, budget: float | None, cost: ArrayLike | None
+) -> Placement:
     free = np.setdiff1d(np.arange(model.sites), in_place)
     prices = np.ones(model.sites) if cost is None else np.asarray(cost, dtype=float)
     if count is None and budget is None:
@@ -209,7 +229,7 @@ class _Model:
 class _Search:
     """Greedy selection, exchange, and while effort is left, exchange of pairs and other first sites."""
 
-    model: _Model
+    model: Criterion
     root: Array
     free: Array
     cost: Array

@@ -15,7 +15,9 @@ from scipy.linalg.lapack import dpotrf, dtrtrs
 
 from ..arrays import Array
 from .model import Model, Part, State
-from .terms import Block
+from .responses import Design, Impossible
+from .survey import PROBES
+from .terms import Block, Events
 
 
 def _solve(root: Array, values: Array, transposed: bool = False) -> Array:
@@ -53,17 +55,17 @@ class Conditional:
         state: State,
         reference: Array,
         like: "Conditional | None" = None,
-        design: Array | None = None,
+        design: Design | None = None,
     ) -> None:
         self.model, self.state, self.reference = model, state, reference
-        same_design = like is not None and like.state.transport is state.transport
         same_noise = like is not None and like.reference is reference and like.state.noise is state.noise
         same_noise = like is not None and same_noise and like.state.outliers is state.outliers
         if design is None:
-            design = like.design if like and same_design else model.responses.at(state.transport)
+            same = like and like.state.transport is state.transport
+            design = like.design if like and same else model.responses.at(state.transport, like and like.design)
         if design is None:
-            raise np.linalg.LinAlgError
-        self.design: Array = design
+            raise Impossible
+        self.design: Design = design
         self.whitening: Whitening = (
             like.whitening if like and same_noise else Whitening(model, state, reference)
         )
@@ -79,9 +81,10 @@ class Conditional:
         self._white: list[Array] = []
         for part in state.parts:
             at = known.get(id(part.scores), -1)
+            source = model.terms[part.term].source
             block = like.blocks[at] if like and at >= 0 else model.terms[part.term].block(part.scores)
-            kept = like if at >= 0 and same_design else None
-            columns = kept._columns[at] if kept else design[: model.count, block.columns] @ block.basis
+            kept = like if like and at >= 0 and design.shares(like.design, source) else None
+            columns = kept._columns[at] if kept else design.times(source, block.columns, block.basis)[: model.count]
             self.blocks.append(block)
             self._columns.append(columns)
             self._white.append(
@@ -92,9 +95,10 @@ class Conditional:
         self._cross = self._through_field(self._rows)
         self._root = _root(self._rows.T @ self._rows - self._cross.T @ self._cross)
         diagonal = self._root.diagonal()
+        self.misfit: float = diagonal[-1] ** 2 - 1
         self.log_evidence: float = (
             self.whitening.covariance.log_normaliser
-            - (diagonal[-1] ** 2 - 1) / 2
+            - self.misfit / 2
             - np.log(diagonal[:-1]).sum()
             - np.log(self._field_root.diagonal()).sum()
         )
@@ -112,6 +116,28 @@ class Conditional:
         products = self._rows.T @ white - self._cross.T @ field
         own = _solve(self._root[:count, :count], products[:count], True)
         return np.vstack([field, own]), products[-1] - self._root[:count, -1] @ own
+
+    def pulls(self, rng: np.random.Generator, white: Array | None = None) -> Array:
+        """S⁻¹ times the readings' residual, and then times `PROBES` draws of noise: (readings, 1 + PROBES). All
+        weights are integrated out into S, with those of any more whitened columns."""
+        more = () if white is None else (white,)
+        columns = np.hstack([self._rows[:, :-1], self.field_sd * self.whitening.field, *more])
+        values = np.column_stack([self._rows[:, -1], rng.standard_normal((len(columns), PROBES))])
+        root = _root(columns.T @ columns)
+        values -= columns @ _solve(root, _solve(root, columns.T @ values, True))
+        return self.whitening.covariance.whiten_transposed(values)
+
+    @property
+    def singles(self) -> int:
+        """How many parts are no events. They come first."""
+        return sum(not isinstance(self.model.terms[part.term], Events) for part in self.state.parts)
+
+    def significance(self, source: int) -> float:
+        """The norm of a source's readings, in units of the noise and of what the background can mimic."""
+        own = [at for at, part in enumerate(self.state.parts) if self.model.terms[part.term].source == source]
+        white = sum((self._white[at] @ np.r_[1, self.weights_of(at)] for at in own), np.zeros(self.model.count))
+        mimicked = 0.0 if own and own[0] < self.singles else self.unexplained(white[:, None], self.singles)[0]
+        return math.sqrt(max(white @ white - np.sum(np.square(mimicked)), 0))
 
     @cached_property
     def _ends(self) -> list[tuple[int, int]]:
@@ -134,7 +160,7 @@ class Conditional:
 
     def coefficients_of(self, blocks: list[Block]) -> Array:
         """The design's coefficients if the parts had these blocks, and kept their weights."""
-        coefficients = np.zeros(self.design.shape[1])
+        coefficients = np.zeros(self.design.size)
         for block, (start, stop) in zip(blocks, self._ends, strict=True):
             count = min(stop - start, block.basis.shape[1] - 1)
             varying = block.basis[:, 1 : 1 + count] @ self.weights[start : start + count]
@@ -152,7 +178,7 @@ class Conditional:
         for columns, (start, stop) in zip(self._columns, self._ends, strict=True):
             known += columns[:, 0] + columns[:, 1:] @ self.weights[start:stop]
         fluctuation = self.model.field[:count] @ (self.field_sd * self.field)
-        return known + fluctuation, known - self.design[:count, -2] * self.coefficients[-2]
+        return known + fluctuation, self.design.signal(known, self.coefficients)
 
     @cached_property
     def log_likelihood(self) -> float:

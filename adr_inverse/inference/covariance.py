@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from ..arrays import Array
-from .compiled import compiled
+from ..compiled import compiled
 
 DRIFT, OFFSETS, GAINS, MISFIT, _ = range(TERMS := 5)
 # The misfit is differentiable: its correlation is 1.5 exp(−r) − 0.5 exp(−3r), which takes two terms.

@@ -13,8 +13,8 @@ from ..parallel import Team
 from ..progress import log
 from .chain import Chain
 from .conditional import Conditional
+from .mapped import Coding, MappedResponses, Solved, design_matrix
 from .model import Model
-from .responses import Coding, design_matrix
 from .sampler import CHAINS, Sample, advance
 from .start import deconvolve
 
@@ -28,17 +28,20 @@ RIVAL = 15.0  # log density below the best pilot's, within which another may be 
 
 @dataclass(frozen=True)
 class Physics:
-    """The site at scores of its `count` uncertain numbers.
+    """The site at scores of the uncertain numbers that take a solve, whose positions among all are `numbers`.
 
-    `maps_at` gives the sources' maps, wherever the site `exists`; it is `cheap` if that takes no solve.
-    `complete_at` adds the initial state and the variants, and all ranks call it together.
+    `maps_at` gives the sources' maps, wherever the site `exists`. `complete_at` adds the initial state and the
+    variants, and all ranks call it together.
     """
 
-    count: int
+    numbers: list[int]
     exists: Callable[[Array], bool]
     maps_at: Callable[[Array], Maps]
     complete_at: Callable[[Array], Maps]
-    cheap: bool
+
+    @property
+    def count(self) -> int:
+        return len(self.numbers)
 
 
 class Emulator:
@@ -48,7 +51,7 @@ class Emulator:
         from scipy.stats import qmc
 
         self.physics, self.coding, self.team, self.rng = physics, coding, team, rng
-        wanted = 4 + 8 * physics.count if not physics.cheap else 30 * physics.count
+        wanted = 4 + 8 * physics.count
         spread = 1.3 * ndtri(0.01 + 0.98 * qmc.Halton(physics.count, rng=rng).random(30 * wanted))
         inside = filter(physics.exists, [np.zeros(physics.count), *spread])
         self.points = [point for _, point in zip(range(wanted), inside, strict=False)]
@@ -56,32 +59,32 @@ class Emulator:
         self._values = [self._encoded(maps) for maps in self.maps]
         self._spline: Callable[[Array], Array] | None = None
 
-    def _encoded(self, maps: Maps) -> Array:
-        return self.coding.encode(design_matrix(maps))
+    def _encoded(self, maps: Maps) -> Solved:
+        return Solved(self.coding.encode(design_matrix(maps)), [(1.0, maps.receptors)])
 
-    def __call__(self, scores: Array) -> Array | None:
+    def __call__(self, numbers: Array) -> Solved | None:
+        """At the scores of all the uncertain numbers."""
         from scipy.interpolate import RBFInterpolator
 
-        if not self.physics.exists(scores):
+        if not self.physics.exists(scores := numbers[self.physics.numbers]):
             return None
-        if self.physics.cheap:
-            return self._encoded(self.physics.maps_at(scores))
         if self._spline is None:
             self._spline = RBFInterpolator(self.points, np.eye(len(self.points)), kernel="quintic", degree=2)
-            self._table = np.array(self._values)
-        return self._spline(scores[None])[0] @ self._table
+            self._table = np.array([own.vector for own in self._values])
+        weights = self._spline(scores[None])[0]
+        receptors = [(weight, own.receptors[0][1]) for weight, own in zip(weights, self._values, strict=True)]
+        return Solved(weights @ self._table, receptors)
 
     def refine(self, found: Sample) -> float:
         """The rms error of the log likelihood at some of the draws. If too large, their solves are added."""
-        if self.physics.cheap:
-            return 0.0
-        count, model = self.physics.count, found.model
+        count, model, responses = self.physics.count, found.model, found.model.responses
+        assert isinstance(responses, MappedResponses)
         checks, errors = found.thinned(4 + 4 * count), []
-        points = [draw.state.transport[:count] for _, draw in checks]
+        points = [draw.state.transport[self.physics.numbers] for _, draw in checks]
         solved = self.team.spread(lambda point: self._encoded(self.physics.maps_at(point)), points)
         for (chain, draw), vector in zip(checks, solved, strict=True):
-            cheap = Conditional(model, draw.state, chain.reference)
-            design = model.responses.with_errors(vector, draw.state.transport)
+            cheap, scores = Conditional(model, draw.state, chain.reference), draw.state.transport
+            design = responses.at(scores, frame=responses.with_errors(vector, scores))
             errors.append(
                 Conditional(model, draw.state, chain.reference, None, design).log_evidence
                 - cheap.log_evidence
@@ -110,18 +113,21 @@ class Emulator:
         return bool(np.linalg.norm(self.points - point, axis=1).min() > CLOSEST)
 
 
-def find_modes(model: Model, emulator: Emulator, seed: Sequence[int], team: Team) -> Array:
-    """Scores of the numbers, the most probable first, where pilot chains end that start at the best
-    points."""
-    count, points = emulator.physics.count, list(emulator.points)
+def find_modes(
+    model: Model, emulator: Emulator, starts: list[Array], seed: Sequence[int], team: Team
+) -> list[Array]:
+    """Scores of the numbers and the places, the most probable first, where pilot chains end. They begin at the
+    `starts`, or if there are none at the best points."""
+    count, own = model.responses.places.dimension, emulator.physics.numbers
 
-    def misfit(at: int) -> float:
-        transport = np.pad(points[at], (0, model.responses.dimension - count))
-        return deconvolve(model, transport, np.random.default_rng(seed))[0] + points[at] @ points[at] / 2
+    def misfit(point: Array) -> float:
+        transport = np.pad(point, (0, model.responses.dimension - count))
+        return deconvolve(model, transport, np.random.default_rng(seed))[0] + point @ point / 2
 
-    best = np.argsort(team.spread(misfit, range(len(points))), kind="stable")[:PILOTS]
+    points = (starts * CHAINS)[: max(len(starts), CHAINS // 2)] or list(emulator.points)
+    best = np.argsort(team.spread(misfit, points), kind="stable") if not starts else np.arange(len(points))
     chains = team.spread(
-        lambda at: Chain.start(model, points[at], np.random.default_rng([*seed, at])), best.tolist()
+        lambda at: Chain.start(model, points[at], np.random.default_rng([*seed, at])), best[:PILOTS].tolist()
     )
     for number in range(MOST_ROUNDS):
         found = advance(model, chains, 12, team, np.minimum([0.2 * number, 0.2 * number + 0.2], 0.55))
@@ -136,11 +142,9 @@ def find_modes(model: Model, emulator: Emulator, seed: Sequence[int], team: Team
         chains = found.chains
         if emulator.refine(found) <= ALLOWED_ERROR and number >= 2:
             break
-    centres = found.stacked(lambda draw: draw.state.transport[:count]).mean(1)
-    centres = np.array(
-        [
-            centre if emulator.physics.exists(centre) else chain.state.transport[:count]
-            for centre, chain in zip(centres, chains, strict=True)
-        ]
-    )
-    return centres[densities[order] > densities.max() - RIVAL]
+    modes = []
+    for chain, draws, density in zip(chains, found.draws, densities[order], strict=True):
+        centre, last = np.mean([draw.state.transport for draw in draws], axis=0), chain.scores(model)
+        if density > densities.max() - RIVAL:
+            modes.append((last if model.surveys or not emulator.physics.exists(centre[own]) else centre)[:count])
+    return modes

@@ -26,6 +26,7 @@ def stated_in_full(case: Case, maps: Maps, noise_stated: bool = False) -> bool:
     has_state = case.initial.known is None and not (maps.level is None and maps.error_factor is None)
     return bool(
         noise_stated
+        and case.search is None
         and all(source.prior.sd and (source.prior.length or source.constant) for source in own)
         and (not has_state or (state.mean is not None and (state.sd or state.gamma)))
     )
@@ -35,6 +36,8 @@ def transport_errors(case: Case, stated: bool) -> list[str]:
     """The errors of the transport that are allowed for. A number with a prior of its own needs none."""
     if not (case.inference.discrepancy or (case.inference.discrepancy is None and not stated)):
         return []
+    if case.flow.is_wind:  # its own are in `air.priors`
+        return [SPEED]
     if case.sensors.operator != "point":  # such readings do not follow the travel times
         return [MESH]
     keys, nominal = case.uncertain(), case.nominal()

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
-from .compiled import compiled
+from ..arrays import Array, trapezoid_weights
+from ..compiled import compiled
 
 HEIGHT, START, DURATION, PEAK, POWER, ROUGHNESS, SPECTRUM = range(SCORES := 7)
 CHANCE_OF_RELEASE = 0.5
@@ -29,22 +29,30 @@ _CONSTANT_WIDTH = 9.0  # runs
 
 class Source(NamedTuple):
     """`on` is the share of each node's time in which it may release. The median height is `lasting` for a
-    long event, and `brief` more for one of a single step. A `constant` source has one flat event at most."""
+    long event, and `brief` more for one of a single step. A `constant` source has one flat event at most. `step` is the nodes' usual spacing, and `chance` is that of any event."""
 
     nodes: Array
     on: Array
     lasting: float
     brief: float
     constant: bool
+    step: float
+    chance: float = CHANCE_OF_RELEASE
+
+
+def collapsed(source: Source) -> Source:
+    """A constant source with its rate as its history's first node, which is all that it needs."""
+    lasting = source.lasting + source.brief / source.on.sum()
+    return source._replace(nodes=source.nodes[[0, -1]], on=np.array([1.0, 0.0]), lasting=lasting, brief=0.0)
 
 
 @compiled
 def log_count(count: int, source: Source) -> float:
     """The log prior probability of so many events."""
     if not count:
-        return math.log(1 - CHANCE_OF_RELEASE)
+        return np.log(1 - source.chance)
     another = 0.0 if source.constant else CHANCE_OF_ANOTHER
-    return np.log(CHANCE_OF_RELEASE * (1 - another) * another ** (count - 1))
+    return np.log(source.chance * (1 - another) * another ** (count - 1))
 
 
 @compiled
@@ -71,13 +79,13 @@ def draw_scores(rng: np.random.Generator) -> Array:
 def _outline(scores: Array, source: Source) -> tuple[float, float, float, float, float]:
     """The height, the peak's time, the widths before and after it, and the power p."""
     nodes, factor = source.nodes, HEIGHT_FACTOR ** scores[HEIGHT]
-    span, steps = nodes[-1] - nodes[0], len(nodes) - 1
+    span = nodes[-1] - nodes[0]
     if source.constant:
         height, width = source.lasting + source.brief / source.on.sum(), _CONSTANT_WIDTH * span
         return height * factor, nodes[0], width, width, 99.0
     start = nodes[-1] - (1 + EARLIEST_START) * span * (1 - scores[START])
-    length = (LONGEST_EVENT * steps) ** scores[DURATION]
-    duration = length * span / steps
+    length = (LONGEST_EVENT * span / source.step) ** scores[DURATION]
+    duration = length * source.step
     rise = duration * (1e-3 + 0.998 * scores[PEAK])
     power = 1 + math.exp(0.5 + 1.6 * scores[POWER])
     return (source.lasting + source.brief / length) * factor, start + rise, rise, duration - rise, power
@@ -147,8 +155,9 @@ def _moments(scores: Array, source: Source) -> tuple[float, float, float, float,
 @compiled
 def _shear(scores: Array, source: Source, delay: float, longer: float, higher: float) -> None:
     """Start later by `delay`, and multiply the duration and the height's own factor."""
-    scores[START] += delay / ((1 + EARLIEST_START) * (source.nodes[-1] - source.nodes[0]))
-    scores[DURATION] += math.log(longer) / math.log(LONGEST_EVENT * (len(source.nodes) - 1))
+    span = source.nodes[-1] - source.nodes[0]
+    scores[START] += delay / ((1 + EARLIEST_START) * span)
+    scores[DURATION] += math.log(longer) / math.log(LONGEST_EVENT * span / source.step)
     scores[HEIGHT] += math.log(higher) / math.log(HEIGHT_FACTOR)
 
 
@@ -165,8 +174,9 @@ def _like(scores: Array, source: Source, area: float, mean: float, sd: float) ->
 def scores_like(history: Array, source: Source) -> Array:
     """Of a rounded box with about the history's area, mean time and sd."""
     scores, times = np.array([0, 0.5, 0.5, 0.5, 0.3, 0, 0]), source.nodes
-    mean, area = np.average(times, weights=history), (times[1] - times[0]) * history.sum()
-    sd = math.sqrt(np.average((times - mean) ** 2, weights=history) + (times[1] - times[0]) ** 2 / 4)
+    masses = history * trapezoid_weights(times).clip(source.step)
+    mean, area = np.average(times, weights=masses), masses.sum()
+    sd = math.sqrt(np.average((times - mean) ** 2, weights=masses) + source.step**2 / 4)
     if source.constant:
         area = 2 * _CONSTANT_WIDTH * np.ptp(times) * history.sum() / source.on.sum()
     return _like(scores, source, area, mean, sd).clip(

@@ -14,7 +14,7 @@ from ..maps import VARIANTS
 from .formulation import Formulation
 from .linear import Linear
 from .posterior import Fit, Law, Posterior, accuracy_factors
-from .responses import DISPERSION_SCALE, SPEED_SCALE, design_matrix
+from .mapped import DISPERSION_SCALE, SPEED_SCALE, design_matrix
 from .sampler import CHAINS
 
 DRAWS = 250  # for each chain of posterior.nc
@@ -42,7 +42,7 @@ def expected_problem(form: Formulation, signal: Array) -> bayes.Problem:
         if (change := form.maps.change(name)) is not None:
             learned.append(change * scale * np.sinh(1) / np.log(np.prod(VARIANTS[name])))
     covariance = noise.covariance(
-        noise.sizes(np.ones(len(noise.priors))), signal, np.zeros(len(signal), np.int8)
+        noise.sizes(np.ones(len(noise.priors))), np.outer(signal, [1, 0]), np.zeros(len(signal), np.int8)
     )
     return _linear(form, learned, covariance, np.random.default_rng([form.case.inference.seed, 5])).problem
 

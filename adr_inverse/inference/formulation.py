@@ -3,6 +3,8 @@
 Priors are scaled by the size of the readings and of the maps, so that no unit matters.
 """
 
+import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,15 +17,18 @@ from ..arrays import Array, groups, leading_directions, rms
 from ..case import Case
 from ..case.sections import Source
 from ..maps import Maps
-from . import events
+from ..views import SEARCH, Plumes
+from . import air, events
 from .errors import estimates_background, stated_in_full, transport_errors
 from .kernels import Kernels
-from .model import Model
-from .noise import NoiseModel
+from .mapped import Coding, MappedResponses, Solved, rounded
+from .model import Model, State
+from .noise import MISFIT_LENGTH, MISFIT_SHARE, MISFIT_TURN, SHARE, TURN, NoiseModel
 from .observations import Observations
 from .posterior import Periods
-from .responses import Coding, Responses, rounded
-from .sizes import ABSENT, Size
+from .responses import Place, Places, Responses
+from .sizes import ABSENT, Size, normal_cdf
+from .survey import Survey
 from .terms import Baseline, Events, Matern, Term
 
 ACCURACY = 0.1  # the mass that arrives in measured tracer tests is commonly off by this much
@@ -32,6 +37,7 @@ PRECISION = 1e-4  # of the readings' size: no map is more accurate
 FIELD_TOLERANCE = 3e-4  # of the strongest direction in which the sensors see the initial state
 UNSEEN = 1e-3  # of the concentration in a well-mixed domain
 MOST_LEARNED = 8  # directions of a reference model's error that the sampler carries
+OUTSIDE = "a centre's prior lies almost wholly outside the domain. Move it."
 WITHOUT_ERROR = ("approximate", "best")
 
 
@@ -40,7 +46,8 @@ class Formulation:
     """`on` holds, for each source, the share of each node's time in which it may be on.
 
     `learned` are changes to [source_map, offset], each with a standard normal score. Where uncertain numbers
-    move the maps, `strengths` and `coded` stand for those of the `maps` themselves.
+    move the maps, `strengths` and `coded` stand for those of the `maps` themselves. `plumes` are those of a
+    surface layer. `search_on` is as `on`, and `second` is one in the case's unit of time.
     """
 
     case: Case
@@ -51,6 +58,10 @@ class Formulation:
     method: str = "marginal"
     strengths: Array | None = None
     coded: Coding | None = None
+    plumes: Plumes | None = None
+    search_on: Array | None = None
+    second: float = 1.0
+    surveys: dict[int, Survey] = dataclasses.field(default_factory=dict)
 
     @property
     def with_error(self) -> bool:
@@ -144,14 +155,73 @@ class Formulation:
             )
         ]
 
+    @cached_property
+    def places(self) -> Places:
+        """Of the named sources whose centres are uncertain, and of a search."""
+        case, priors, found = self.case, self.case.uncertain(), {}
+        for index, name in enumerate(self.maps.sources):
+            keys = {key: axis for key, (own, axis) in case.uncertain_places().items() if own == name}
+            if keys and (self.plumes or name in self.maps.receptors):
+                centre, scores = np.array(case.nominal().sources[name].centre), [*map([*priors].index, keys)]
+                found[index] = Place(centre, [*keys.values()], scores, [priors[key].at for key in keys])
+        if case.search is None:
+            return Places(len(priors), found)
+        lower, upper = np.array(case.search.corners)
+        axes, slots = np.flatnonzero(upper > lower).tolist(), range(len(self.on), len(self.on) + case.search.most)
+        quantiles: list[Callable[[float], float]] = [functools.partial(_uniform, lower[at], upper[at]) for at in axes]
+        for count, slot in enumerate(slots):
+            first = len(priors) + count * len(axes)
+            found[slot] = Place(lower, axes, [*range(first, first + len(axes))], quantiles)
+        return Places(len(priors), found, slots, self.search_on, len(self.observations))
+
+    def surveyed(self, emulator: Callable[[Array], Solved | None] | None) -> "Formulation":
+        """With a survey for each source that roams, which also gives a named one's strengths."""
+        responses, places, search = self.responses(emulator), self.places, self.case.search
+        frame, surveys, strengths = responses.frame(np.zeros(responses.dimension)), {}, self._strengths.copy()
+        if frame is None:
+            raise self.case.refuse("sources", OUTSIDE)
+        for source in places.of.keys() - places.slots:
+            given = self.on[source], self.sources[source].constant, len(self.observations)
+            own = surveys[source] = Survey.of(frame, source, places.of[source], *given)
+            if own.inside.mean() < 0.02:
+                raise self.case.refuse("sources", OUTSIDE)
+            strengths[source] = np.quantile(own.strengths[own.inside], 0.75, axis=0).clip(
+                0.03 * own.strengths.max(0)
+            )
+        if search and self.search_on is not None:
+            slot = places.slots[0]
+            own = Survey.of(frame, slot, places.of[slot], self.search_on, search.constant, len(self.observations))
+            surveys |= dict.fromkeys(places.slots, own)
+            if not own.strengths[:, 0].max() > UNSEEN * (self.plumes or self.maps.receptors[SEARCH]).typical:
+                raise self.case.refuse(
+                    "search.box",
+                    "no sensor sees any place in it. Check the positions, and the flow's direction: a wind's is "
+                    "where it comes from.",
+                )
+        return replace(self, surveys=surveys, strengths=strengths, coded=self.coding)
+
+    def placed(self, model: Model, state: State) -> "Formulation":
+        """With the maps of the named sources that roam at that state's places."""
+        design = model.responses.at(state.transport) if self.places.of.keys() - self.places.slots else None
+        return replace(self, maps=replace(self.maps, source_map=design.dense()[:, :-3])) if design else self
+
+    def _outline(self, on: Array, strengths: Array, constant: bool) -> events.Source:
+        nodes, (lasting, brief) = np.array(self.maps.nodes), (self.size / (strengths + 1e-300)).tolist()
+        return events.Source(nodes, on, lasting, brief, constant, float(np.quantile(np.diff(nodes), 0.25)))
+
+    def _slot(self, index: int) -> Term:
+        """Its view has a norm of one, so its heights are those of a typical place that is seen."""
+        assert self.case.search and self.search_on is not None
+        own = self.surveys[index]
+        strengths = own.prior @ (own.strengths / (own.norms[:, None] + 1e-300))
+        outline = self._outline(self.search_on, rounded(strengths, strengths), self.case.search.constant)
+        return Events(index, outline._replace(chance=1.0))
+
     def _release(self, index: int) -> Term:
         source, nodes, on = self.sources[index], self.maps.nodes, self.on[index]
         heights = self.size / (self._strengths[index] + 1e-300)
         if not source.gaussian:
-            return Events(
-                index,
-                events.Source(np.array(nodes), on, float(heights[0]), float(heights[1]), source.constant),
-            )
+            return Events(index, self._outline(on, self._strengths[index], source.constant))
         prior, span = source.prior, float(np.ptp(nodes))
         length = math.inf if source.constant else prior.length
         return Matern(
@@ -177,7 +247,8 @@ class Formulation:
     @cached_property
     def baseline(self) -> Baseline:
         case, maps, value = self.case, self.maps, self.observations.value
-        first, mean = maps.source_map.shape[1], case.initial.prior.mean
+        first = maps.source_map.shape[1] + len(self.places.slots) * len(maps.nodes)
+        mean = case.initial.prior.mean
         if not self.with_error:
             return Baseline(None, first, (0.0, self._stated_background), ABSENT, 0.0, (False, False))
         has_level, cap = self._has_state and maps.level is not None, math.inf
@@ -213,8 +284,15 @@ class Formulation:
             Size(1e-3 * size, 5.0) if self.errors else ABSENT,
             Size(0.015, 3.0, cap=0.2) if self.errors else ABSENT,
             Size(span / 20, 2.5 if self.errors else 1.0, cap=span / 5),
+            ABSENT,
+            ABSENT,
             Size(0.05, 2.0, cap=0.5, chance=0.5) if self.errors else ABSENT,
         ]
+        if self.plumes and self.errors:
+            # A period holds few eddies, so the plume that it had is far from the mean one.
+            sizes[SHARE], sizes[MISFIT_SHARE] = Size(0.2, 3.0, cap=2.0), Size(0.1, 3.0, cap=1.0)
+            sizes[TURN], sizes[MISFIT_TURN] = Size(4.0, 3.0, cap=45.0), Size(2.0, 3.0, cap=30.0)
+            sizes[MISFIT_LENGTH] = Size(600 * self.second, 2.5)
         least = max(PRECISION * size, self.observations.resolution / 2 * (not observations.noise_stated))
         return NoiseModel(observations, tuple(sizes), least * (not self.stated), not self.stated)
 
@@ -246,16 +324,27 @@ class Formulation:
     @cached_property
     def terms(self) -> tuple[Term, ...]:
         kept = [at for at, source in enumerate(self.sources) if self.seen[at] or source.prior.sd]
-        return (*map(self._release, kept), self.baseline)
+        return (*map(self._release, kept), *map(self._slot, self.places.slots), self.baseline)
 
     @cached_property
     def coding(self) -> Coding:
         maps = self.maps
         shape = len(maps.time), maps.source_map.shape[1] + 3
-        return self.coded or Coding(shape, len(maps.sources), Kernels.of(maps, len(self.observations)))
+        if self.coded or self.plumes:
+            return self.coded or Coding(shape, len(maps.sources), None)
+        return Coding(shape, len(maps.sources), Kernels.of(maps, len(self.observations)))
 
-    def model(self, emulator: Callable[[Array], Array | None] | None = None) -> Model:
-        """`emulator` gives the coded design at the scores of the uncertain numbers."""
-        learned, numbers = self.learned[: MOST_LEARNED * self.with_error], len(self.case.uncertain())
-        responses = Responses(self.maps, self.coding, self.errors, list(learned), numbers, emulator)
-        return Model(responses, self.terms, self.noise(), *self.field, self.size)
+    def responses(self, emulator: Callable[[Array], Solved | None] | None = None) -> Responses:
+        """`emulator` gives the site at the scores of the uncertain numbers."""
+        if self.plumes:
+            errors = air.priors(self.plumes.unmeasured, bool(self.case.flow.roughness)) if self.errors else {}
+            return air.AirResponses(self.maps, self.places, self.plumes, self.case.uncertain(), errors)
+        learned = list(self.learned[: MOST_LEARNED * self.with_error])
+        return MappedResponses(self.maps, self.coding, self.errors, learned, self.places, emulator)
+
+    def model(self, emulator: Callable[[Array], Solved | None] | None = None) -> Model:
+        return Model(self.responses(emulator), self.terms, self.noise(), *self.field, self.size, self.surveys)
+
+
+def _uniform(lower: float, upper: float, score: float) -> float:
+    return lower + (upper - lower) * normal_cdf(score)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Array, groups
 from ..maps import Maps
-from .compiled import compiled
+from ..compiled import compiled
 
 TOLERANCE = 3e-5  # of a source's largest response: entries at one lag that agree to this are the same
 MOST_STAYS = 16
@@ -148,10 +148,22 @@ class Kernels:
     @classmethod
     def of(cls, maps: Maps, count: int) -> "Kernels | None":
         """None unless the maps are those of a steady flow. Rows past `count` are other places."""
+        steady = all(own.index is not None for own in maps.receptors.values())
+        if not (steady and (maps.sources or maps.receptors)):
+            return None
+        if np.ptp(np.diff(maps.nodes)) > 1e-6 * np.diff(maps.nodes).mean():
+            return None
+        found = cls.by_lag(maps, count)
+        for block in np.split(maps.source_map, max(len(maps.sources), 1), axis=1) * bool(maps.sources):
+            if np.abs(block.ravel()[found.first][found.index] - block).max() > TOLERANCE * np.abs(block).max():
+                return None
+        return found
+
+    @classmethod
+    def by_lag(cls, maps: Maps, count: int) -> "Kernels":
+        """From the rows' labels alone."""
         nodes, rows, size = maps.nodes, len(maps.time), len(maps.nodes)
         step = float(nodes[-1] - nodes[0]) / (size - 1)
-        if not maps.sources or np.ptp(np.diff(nodes)) > 1e-6 * step:
-            return None
         labels = [np.unique(maps.sensor, return_inverse=True)[1], maps.window, np.arange(rows) >= count]
         sensor = np.unique(np.column_stack(labels), axis=0, return_inverse=True)[1].ravel()
         order = np.lexsort((maps.time, sensor))
@@ -163,9 +175,6 @@ class Kernels:
         lag = np.maximum(whole[:, None] - np.arange(size), -2) + 2  # no reading feels a later node
         keys = 2 * (phase[:, None] * (lag.max() + 1) + lag) + (np.arange(size) == 0)
         _, first, index = np.unique(keys, return_index=True, return_inverse=True)
-        for block in np.split(maps.source_map, len(maps.sources), axis=1):
-            if np.abs(block.ravel()[first][index] - block).max() > TOLERANCE * np.abs(block).max():
-                return None
         centres = times - maps.window / (2 * step)
         lags = centres[last, None] - np.arange(size)[::-1]
         row, node = np.divmod(first, size)
@@ -175,10 +184,16 @@ class Kernels:
 
     def split(self, source_map: Array) -> tuple[Array, Array]:
         """The kernels and the entries of a map."""
-        blocks = source_map.reshape(len(source_map), -1, self.lags.shape[1]).swapaxes(0, 1)
-        kernels = blocks[:, self.last, ::-1].copy()
+        size = self.lags.shape[1]
+        blocks = source_map.reshape(len(source_map), source_map.shape[1] // size, size).swapaxes(0, 1)
+        entries = blocks[:, *np.divmod(self.first, size)]
+        return self.among(entries), entries
+
+    def among(self, entries: Array) -> Array:
+        """The kernels among the entries of one source, or of several."""
+        kernels = np.atleast_2d(entries)[:, self.index[self.last, ::-1]].copy()
         kernels[..., -1] *= 2  # the first node has half a hat
-        return kernels, blocks[:, *np.divmod(self.first, self.lags.shape[1])]
+        return kernels
 
     def entries(self, kernels: Array) -> Array:
         return _entries(kernels, self.sensor, self.edges)

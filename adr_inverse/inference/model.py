@@ -1,15 +1,21 @@
 """The generative model, and one point of its unknowns."""
 
+import math
+from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from ..arrays import Array
 from .events import log_count
 from .noise import OUTLIER_FACTORS, NoiseModel
-from .responses import Responses
+from .responses import Design, Impossible, Responses
 from .sizes import Size
+from .survey import Survey
 from .terms import Events, Term
+
+EXPECTED_SOURCES = math.log(2)  # of a search's Poisson count, so that there is none with probability ½
 
 
 @dataclass(frozen=True)
@@ -38,11 +44,34 @@ class State:
 
 
 @dataclass(frozen=True)
+class Sighting:
+    """A source of a search in one draw. `significance` is the norm of its readings, in units of the noise."""
+
+    place: Array
+    history: Array
+    significance: float
+
+
+@dataclass(frozen=True)
+class Draw:
+    """`mean` and `signal` are those of the rows to be predicted. `log_density` is the log likelihood with
+    the weights integrated out, plus the log prior of the counts."""
+
+    state: State
+    coefficients: Array
+    mean: Array
+    signal: Array
+    log_density: float
+    found: tuple[Sighting, ...] = ()
+
+
+@dataclass(frozen=True)
 class Model:
     """readings = design(transport) @ Σ parts + `field` @ N(0, `field_sd`² I) + the sensors' errors.
 
     `field` holds the readings of the initial state's fluctuation. It and the design may have rows past the
     readings', which are to be predicted. `size` is that of the readings, by which the priors are scaled.
+    Each source that roams has one of the `surveys`.
     """
 
     responses: Responses
@@ -51,10 +80,32 @@ class Model:
     field: Array
     field_sd: Size
     size: float
+    surveys: dict[int, Survey]
 
     @property
     def count(self) -> int:
         return len(self.noise.observations)
+
+    @cached_property
+    def slots(self) -> dict[int, int]:
+        """The term of each of a search's slots."""
+        slots = self.responses.places.slots
+        return {own.source: at for at, own in enumerate(self.terms) if isinstance(own, Events) and own.source in slots}
+
+    def occupied(self, state: State) -> list[int]:
+        """The slots that hold a source."""
+        terms = {part.term for part in state.parts}
+        return [slot for slot, term in self.slots.items() if term in terms]
+
+    def log_prior(self, state: State, design: Design) -> float:
+        """Of the numbers of events and of a search's sources, and of the latter's places."""
+        counts, occupied = Counter(part.term for part in state.parts), self.occupied(state)
+        found = len(occupied) * math.log(EXPECTED_SOURCES)
+        found += sum(self.surveys[slot].log_prior(design.norms[slot]) for slot in occupied)
+        for at, term in enumerate(self.terms):
+            if isinstance(term, Events) and (counts[at] or term.source not in self.slots):
+                found += log_count(counts[at], term.outline)
+        return found
 
     def part(self, term: int, rng: np.random.Generator) -> Part:
         """A draw of one part's scores and weights, which may break its walls."""
@@ -63,13 +114,17 @@ class Model:
 
     def simulate(self, rng: np.random.Generator) -> tuple[State, Array, Array]:
         """A draw from the prior, the design's coefficients there, and readings made from them."""
-        design = None
-        while design is None:
+        count, design = len(self.slots) + 1, None
+        while count > len(self.slots):
+            count = rng.poisson(EXPECTED_SOURCES) if self.slots else 0
+        occupied = [*self.slots][:count]
+        while design is None or not all(self._is_kept(design, slot, rng) for slot in occupied):
             transport = rng.standard_normal(self.responses.dimension)
             design = self.responses.at(transport)
-        coefficients, parts = np.zeros(design.shape[1]), []
-        for index in range(len(self.terms)):
-            for part, columns, values in self._allowed(index, rng):
+        coefficients, parts = np.zeros(design.size), []
+        for index, term in enumerate(self.terms):
+            empty = term.source in self.slots and term.source not in occupied
+            for part, columns, values in [] if empty else self._allowed(index, rng):
                 coefficients[columns] += values
                 parts.append(part)
         chances = self.noise.outlier_chances(0, 0, rng)
@@ -86,6 +141,13 @@ class Model:
             self.noise.sizes(state.noise), signal[: self.count], state.outliers
         )
         return state, coefficients, mean[: self.count] + sum(covariance.sample(rng))
+
+    def _is_kept(self, design: Design, slot: int, rng: np.random.Generator) -> bool:
+        try:
+            design.view(slot)
+        except Impossible:
+            return False
+        return bool(rng.random() < self.surveys[slot].visibility(design.norms[slot]))
 
     def _allowed(self, index: int, rng: np.random.Generator) -> list[tuple[Part, slice, Array]]:
         """A term's parts and their coefficients, all drawn again until none breaks a wall."""
@@ -104,7 +166,7 @@ class Model:
             if len(drawn) == count:
                 return drawn
 
-    def read(self, design: Array, coefficients: Array, field: Array) -> tuple[Array, Array]:
+    def read(self, design: Design, coefficients: Array, field: Array) -> tuple[Array, Array]:
         """The concentration in every row, and the signal: that without background and fluctuation."""
-        known = design @ coefficients
-        return known + self.field[: len(design)] @ field, known - design[:, -2] * coefficients[-2]
+        known = design.read(coefficients)
+        return known + self.field @ field, design.signal(known, coefficients)

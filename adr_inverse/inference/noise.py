@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from ..arrays import Array
-from .compiled import compiled
+from ..compiled import compiled
 from .covariance import DRIFT, GAINS, MISFIT, OFFSETS, TERMS, Covariance
 from .observations import Observations
 from .sizes import Size
@@ -21,11 +21,12 @@ KEYS = (
     "discrepancy.sd",
     "discrepancy.share",
     "discrepancy.length",
+    "readings.noise_turn",
+    "discrepancy.turn",
     "readings.gains.sd",
 )
-FLOOR, SHARE, DRIFT_SD, DRIFT_LENGTH, OFFSETS_SD, MISFIT_SD, MISFIT_SHARE, MISFIT_LENGTH, GAINS_SD = range(
-    len(KEYS)
-)
+FLOOR, SHARE, DRIFT_SD, DRIFT_LENGTH, OFFSETS_SD, MISFIT_SD, MISFIT_SHARE, MISFIT_LENGTH = range(8)
+TURN, MISFIT_TURN, GAINS_SD = range(8, len(KEYS))
 OUTLIER_FACTORS = np.array([1, 6, 30, 300, 1e4, 1e6])  # on the noise's sd; the first is an ordinary reading
 OUTLIER_WEIGHTS = np.array([0.3, 0.35, 0.25, 0.05, 0.05])
 OUTLIER_PRIOR = (0.5, 50.0)  # the beta law of their share of the readings
@@ -39,9 +40,13 @@ def _parts(sizes: Array, shape: Array, least: float, signal: Array, outliers: Ar
     weights, white = np.empty((len(signal), TERMS)), np.empty(len(signal))
     for i in range(len(signal)):
         weights[i, DRIFT], weights[i, OFFSETS] = sizes[DRIFT_SD], sizes[OFFSETS_SD]
-        weights[i, MISFIT] = np.sqrt(sizes[MISFIT_SD] ** 2 + (sizes[MISFIT_SHARE] * signal[i]) ** 2)
-        weights[i, GAINS], weights[i, MISFIT + 1] = sizes[GAINS_SD] * signal[i], weights[i, MISFIT]
-        ordinary = sizes[FLOOR] ** 2 * shape[i] + least**2 + (sizes[SHARE] * signal[i]) ** 2
+        carried, sway = signal[i, 0], signal[i, 1]
+        weights[i, MISFIT] = np.sqrt(
+            sizes[MISFIT_SD] ** 2 + (sizes[MISFIT_SHARE] * carried) ** 2 + (sizes[MISFIT_TURN] * sway) ** 2
+        )
+        weights[i, GAINS], weights[i, MISFIT + 1] = sizes[GAINS_SD] * carried, weights[i, MISFIT]
+        ordinary = sizes[FLOOR] ** 2 * shape[i] + least**2 + (sizes[SHARE] * carried) ** 2
+        ordinary += (sizes[TURN] * sway) ** 2
         white[i] = ordinary * OUTLIER_FACTORS[outliers[i]] ** 2
     return lengths, weights, white
 
@@ -51,8 +56,8 @@ class NoiseModel:
     """`priors` are those of the sizes `KEYS`. The floor is a multiple of the sd that the observations give.
 
     `precision` is a least sd, for the readings' rounding and the maps' tolerance. `outliers` says whether
-    there may be any. In the methods, `outliers` index `OUTLIER_FACTORS`, and `signal` is the part of `mean`
-    that the flow carried.
+    there may be any. In the methods, `outliers` index `OUTLIER_FACTORS`, and `signal` is (readings, 2): the
+    part of `mean` that the flow carried, and its change when the wind turns by a degree.
     """
 
     observations: Observations

@@ -74,9 +74,32 @@ class Fit:
 
 
 @dataclass(frozen=True)
+class Found:
+    """One source of a search: `places`, (chains, draws, axes), are NaN in the draws that lack it, and its
+    `histories` are then zero."""
+
+    places: Array
+    histories: Array
+    periods: Periods
+
+
+@dataclass(frozen=True)
+class Search:
+    """`counts` are each draw's sources, and `places` those of them all. `monitored` are the quantities by which
+    the chains are judged. At each of the `cells`, `smallest` is the least constant rate that would show."""
+
+    counts: Array
+    found: list[Found]
+    places: Array
+    monitored: Array
+    cells: Array
+    smallest: Array
+
+
+@dataclass(frozen=True)
 class Posterior:
     """`histories` are (chains, draws, sources × nodes), and `numbers` the same draws' scores of the uncertain
-    numbers. `exact` is the histories' law if that is Gaussian. Only the first method has a `fit`."""
+    numbers. `exact` is the histories' law if that is Gaussian. Only the first method has a `fit` and a `search`."""
 
     histories: Array
     numbers: Array
@@ -85,6 +108,7 @@ class Posterior:
     exact: Gaussian | None = None
     fit: Fit | None = None
     projection: Projection | None = None
+    search: Search | None = None
     diagnostics: dict[str, Any] = field(default_factory=dict)
 
     @property

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from ..arrays import Array
-from .compiled import compiled
+from ..compiled import compiled
 from .events import (
     HEIGHT,
     HEIGHT_FACTOR,

@@ -1,161 +1,166 @@
-"""The design matrix as a function of the transport's scores: the uncertain numbers, then the errors."""
+"""The design matrix as a function of the transport's scores.
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+Those are, in order: the uncertain numbers, the places of a search's slots, and the transport's errors.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from ..arrays import Array
-from ..maps import VARIANTS, Maps
-from .errors import DILUTION, DISPERSION, MESH, SPEED, STAY, STORAGE
-from .kernels import Kernels, Travel
-from .sizes import Size, normal_cdf
-
-# log factor = scale · sinh(score): usually within a few per cent, but a third off in one case of fifty.
-SPEED_SCALE = 0.05
-DISPERSION_SCALE = 0.2
-STAYS = Size(0.1, 5.0, cap=4.0, chance=0.5)  # on the way to a typical sensor
-STAY_LENGTH = Size(0.5, 2.0)  # of that travel time
-FURTHEST = 2.5  # times a variant's own change, up to which it is extrapolated
+from ..maps import Maps
+from ..views import View
 
 
-def design_matrix(maps: Maps) -> Array:
-    """The histories' columns, then those of a uniform initial state, the background and the known inputs."""
-    level = np.zeros(len(maps.time)) if maps.level is None else maps.level
-    return np.column_stack([maps.source_map, level, maps.background, maps.offset])
-
-
-def rounded(values: Array, scale: Array | float) -> Array:
-    """Without the digits below 4e-6 of `scale`. Those depend on the number of ranks, and chains amplify
-    them."""
-    grid = 2.0 ** (np.round(np.log2(scale + 1e-290) + 0.123) - 18)  # no round number is near a switch
-    return np.round(values / grid) * grid
+class Impossible(np.linalg.LinAlgError):
+    """A source is outside the domain."""
 
 
 @dataclass(frozen=True)
-class Coding:
-    """A design as one vector, on which changes are linear. With `kernels` it holds the sources' and the
-    uniform state's, what they miss of the distinct entries, and the last three columns. Without, it is the
-    matrix."""
+class Place:
+    """A source's `centre`, whose coordinates on these `axes` are the `quantiles` of those of the `scores`."""
 
-    shape: tuple[int, int]
-    sources: int
-    kernels: Kernels | None
+    centre: Array
+    axes: list[int]
+    scores: list[int]
+    quantiles: list[Callable[[float], float]]
 
-    def encode(self, matrix: Array, dispersion: float = 1.0) -> Array:
-        """The vector that decodes to `matrix` at that factor on the dispersion."""
-        blocks = np.split(matrix[:, :-3], max(self.sources, 1), axis=1) + np.split(matrix[:, -3:], 3, axis=1)
-        matrix = np.hstack([rounded(block, np.abs(block).max(initial=0)) for block in blocks])
-        if (own := self.kernels) is None:
-            return matrix.ravel()
-        kernels, missed = own.split(matrix[:, :-3])
-        kernels = own.travelled(
-            np.vstack([kernels, own.flushing(matrix[:, -3])]), Travel(dispersion=1 / dispersion)
-        )
-        restored = own.travelled(kernels, Travel(dispersion=dispersion))
-        missed -= own.entries(restored[:-1])
-        matrix[:, -3] += own.flushed(restored[-1:])
-        return np.concatenate([kernels.ravel(), missed.ravel(), matrix[:, -3:].ravel()])
+    def at(self, own: Array) -> Array:
+        """From its own scores."""
+        centre = self.centre.copy()
+        centre[self.axes] = [quantile(score) for quantile, score in zip(self.quantiles, own, strict=True)]
+        return centre
 
-    @cached_property
-    def _index(self) -> Array:
-        assert self.kernels is not None
-        index, count = self.kernels.index, len(self.kernels.first)
-        last = self.sources * count + np.arange(3 * len(index)).reshape(-1, 3)
-        return np.hstack([*(index + source * count for source in range(self.sources)), last])
 
-    def decode(self, vector: Array, travel: Travel | None, gains: Array) -> Array:
-        if self.kernels is None:
-            return vector.reshape(self.shape)
-        size = (self.sources + 1) * self.kernels.lags.size
-        kernels, values = vector[:size].reshape(-1, *self.kernels.lags.shape), vector[size:].copy()
-        kernels = self.kernels.travelled(kernels, travel) if travel else kernels
-        entries = values[: -3 * self.shape[0]].reshape(self.sources, -1)
-        entries += self.kernels.entries(kernels[:-1])
-        entries *= gains[:, None]
-        values[-3 * self.shape[0] :: 3] -= self.kernels.flushed(kernels[-1:])
-        return values.take(self._index, mode="clip")  # faster than a check of the bounds
+@dataclass(frozen=True)
+class Places:
+    """The sources that roam, by their index. A search has `slots` after the named sources, each of which
+    holds a source or is empty, and may be `on` at the nodes. The first `rows` are the readings."""
+
+    numbers: int = 0
+    of: dict[int, Place] = field(default_factory=dict)
+    slots: range = range(0)
+    on: Array | None = None
+    rows: int | None = None
+
+    @property
+    def dimension(self) -> int:
+        """Of the numbers and the slots."""
+        return self.numbers + sum(len(self.of[slot].scores) for slot in self.slots)
+
+
+@dataclass(frozen=True)
+class Frame:
+    """All that does not depend on the places. `rest` holds the columns of a uniform initial state, the
+    background and the known inputs, and `sway` is that of the last. `view` takes a source's index and, if it
+    roams, its place."""
+
+    rest: Array
+    view: Callable[[int, Array | None], View | None]
+    sway: Array | float = 0.0
+
+
+class Design:
+    """Its coefficients are each source's history, and then those of the frame's `rest`.
+
+    A slot's view is divided by its `norm`, so that its coefficients stay alike when its place changes.
+    """
+
+    def __init__(self, responses: "Responses", scores: Array, frame: Frame) -> None:
+        self.scores, self.frame, self.rest = scores, frame, frame.rest
+        self.places, self.nodes = responses.places, len(responses.maps.nodes)
+        self.named = len(responses.maps.sources)
+        self.size = (self.named + len(self.places.slots)) * self.nodes + 3
+        self.views: dict[int, View] = {}
+        self.norms: dict[int, float] = {}
+
+    def place(self, source: int) -> Array | None:
+        own = self.places.of.get(source)
+        return own and own.at(self.scores[own.scores])
+
+    def view(self, source: int) -> View:
+        if source not in self.views:
+            if (view := self.frame.view(source, self.place(source))) is None:
+                raise Impossible
+            if source in self.places.slots:
+                assert self.places.on is not None
+                lasting = view.times(self.places.on[:, None])[: self.places.rows]
+                if not (norm := float(np.linalg.norm(lasting))) > 1e-100:
+                    raise Impossible
+                view, self.norms[source] = view.scaled(1 / norm), norm
+            self.views[source] = view
+        return self.views[source]
+
+    def shares(self, other: "Design", source: int | None) -> bool:
+        """Whether that source's columns, or the last three, are the other's."""
+        return self.frame is other.frame and (source is None or self.view(source) is other.views.get(source))
+
+    def times(self, source: int | None, columns: slice, basis: Array) -> Array:
+        """Those columns, which are a source's or the last three, times `basis`."""
+        if source is None:
+            return self.rest @ basis
+        return self.view(source).times(basis, columns.start - source * self.nodes)
+
+    def histories(self, coefficients: Array) -> dict[int, Array]:
+        """Of the sources that release anything."""
+        found = coefficients[:-3].reshape(-1, self.nodes)
+        return {source: found[source] for source in np.flatnonzero(found.any(1)).tolist()}
+
+    def read(self, coefficients: Array) -> Array:
+        own = (self.view(at).times(each[:, None])[:, 0] for at, each in self.histories(coefficients).items())
+        return sum(own, self.rest @ coefficients[-3:])
+
+    def signal(self, known: Array, coefficients: Array) -> Array:
+        """For the first rows, which read as `known`: what the flow carried, and its sway. (rows, 2)"""
+        sway = np.zeros(len(self.rest)) + self.frame.sway
+        for source, history in self.histories(coefficients).items() if np.ndim(self.frame.sway) else ():
+            sway += self.view(source).sway * (self.view(source).matrix @ history)
+        return np.column_stack([known - self.rest[: len(known), 1] * coefficients[-2], sway[: len(known)]])
+
+    def dense(self) -> Array:
+        """The named sources' columns, and the last three."""
+        return np.hstack([*(self.view(source).dense() for source in range(self.named)), self.rest])
 
 
 class Responses:
-    """`base` gives the coded design at the scores of the `numbers`, or None where there is no such site.
+    """`maps` are at typical values of the scores. `errors` name those after the `places`' own, and there are
+    so many `more`."""
 
-    `maps`, whose variants give the errors' form, are at typical values of the numbers. `errors` are those
-    that are allowed for, and each of the `learned` matrices is added times a score of its own.
-    """
-
-    def __init__(
-        self,
-        maps: Maps,
-        coding: Coding,
-        errors: Sequence[str],
-        learned: Sequence[Array] = (),
-        numbers: int = 0,
-        base: Callable[[Array], Array | None] | None = None,
-    ) -> None:
-        self.maps, self.coding, self.numbers = maps, coding, numbers
-        design = design_matrix(maps)
-        nominal, kernels = coding.encode(design), coding.kernels
-        self._base = base or (lambda _: nominal)
-        # Whether a slower flow dilutes a source less depends on its kind, which a bare matrix does not tell.
-        possible = {
-            SPEED: kernels or "faster" in maps.variants,
-            DISPERSION: kernels or "wider" in maps.variants,
-            STORAGE: kernels,
-            STAY: kernels,
-            MESH: "finer" in maps.variants,
-            DILUTION: kernels and SPEED in errors and np.isnan(maps.interior).any(),
-        }
-        self.errors = [key for key, known in possible.items() if known and key in (*errors, DILUTION)]
-        self.dimension = numbers + len(self.errors) + len(learned)
-        self._variants, changes = [], []
-        for name, variant in maps.variants.items():
-            speed, dispersion = VARIANTS[name]
-            key = SPEED if speed != 1 else DISPERSION if dispersion != 1 else MESH
-            if key in self.errors:
-                other = design.copy()
-                other[:, -1] = variant[:, -2]
-                if not (kernels and key == SPEED):  # the kernels follow the speed exactly
-                    other[:, :-3], other[:, -3] = variant[:, :-2], variant[:, -1] * (maps.level is not None)
-                changes.append(coding.encode(other, dispersion) - nominal)
-                self._variants.append((key, math.log(speed * dispersion)))
-        changes += [coding.encode(np.insert(change, [-1, -1], 0, axis=1)) for change in learned]
-        self._changes = np.reshape(changes, (len(changes), len(nominal)))
-        self._travel_time = 1.0
-        if kernels:
-            own = nominal[: coding.sources * kernels.lags.size].reshape(coding.sources, *kernels.lags.shape)
-            self._travel_time = kernels.travel_time(own)
+    def __init__(self, maps: Maps, places: Places, errors: list[str], more: int = 0) -> None:
+        self.maps, self.places, self.errors, self.numbers = maps, places, errors, places.numbers
+        self.dimension = places.dimension + len(errors) + more
 
     def values(self, scores: Array) -> dict[str, float]:
-        """The errors: factors on the speed and the dispersion, the storage's rate and time, and so on."""
-        forms: dict[str, Callable[[float], float]] = {
-            SPEED: lambda score: math.exp(SPEED_SCALE * math.sinh(min(max(score, -4), 4))),
-            DISPERSION: lambda score: math.exp(DISPERSION_SCALE * math.sinh(min(max(score, -3.5), 3.5))),
-            STORAGE: lambda score: STAYS(score) / self._travel_time,
-            STAY: lambda score: STAY_LENGTH(score) * self._travel_time,
-            MESH: float,
-            DILUTION: normal_cdf,
-        }
-        pairs = zip(self.errors, scores[self.numbers :].tolist(), strict=False)
-        return {key: forms[key](score) for key, score in pairs}
+        """Of the errors."""
+        raise NotImplementedError
 
-    def at(self, scores: Array) -> Array | None:
-        """The design, (rows, columns), or None where the numbers describe no site."""
-        vector = self._base(scores[: self.numbers])
-        return None if vector is None else self.with_errors(vector, scores)
+    def frame(self, scores: Array) -> Frame | None:
+        """None where the numbers describe no site."""
+        raise NotImplementedError
 
-    def with_errors(self, vector: Array, scores: Array) -> Array:
-        """The design, from its coded `vector` at the numbers' scores."""
-        found, weights = self.values(scores), []
-        for key, node in self._variants:
-            # The two variants of a factor and the maps themselves give a parabola in its logarithm.
-            reach = min(max(math.log(found[key]) / node, -FURTHEST), FURTHEST) if node else 0.0
-            weights.append(reach * (reach + 1) / 2 if node else found[key])
-        if len(self._changes):
-            vector = vector + np.array([*weights, *scores[self.numbers + len(found) :]]) @ self._changes
-        speed = found.get(SPEED, 1.0)
-        travel = Travel(speed, found.get(DISPERSION, 1.0), found.get(STORAGE, 0.0), found.get(STAY, 1.0))
-        interior = np.where(np.isnan(self.maps.interior), found.get(DILUTION, 0.0), self.maps.interior)
-        return self.coding.decode(vector, travel if found else None, speed**-interior)
+    @cached_property
+    def shared(self) -> Array:
+        """The scores that are no place's."""
+        own = [at for place in self.places.of.values() for at in place.scores]
+        return np.setdiff1d(np.arange(self.dimension), own)
+
+    def at(self, scores: Array, like: Design | None = None, frame: Frame | None = None) -> Design | None:
+        """None where there is no such site. What did not change is taken from `like`."""
+        moved = scores != like.scores if like else np.ones(len(scores), dtype=bool)
+        kept = like if like and not moved[self.shared].any() else None
+        if (frame := kept.frame if kept else frame or self.frame(scores)) is None:
+            return None
+        design, roaming = Design(self, scores, frame), self.places.of
+        if kept:
+            design.norms = dict(kept.norms)
+            design.views = {
+                at: view for at, view in kept.views.items() if not (at in roaming and moved[roaming[at].scores].any())
+            }
+        try:
+            for source in roaming.keys() - self.places.slots:
+                design.view(source)
+        except Impossible:
+            return None
+        return design

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import betaln, entr
@@ -9,16 +10,17 @@ from scipy.special import betaln, entr
 from ..arrays import Array
 from ..bayes import Gaussian
 from . import noise as errors
-from .chain import Chain, Draw
+from .chain import Chain
 from .conditional import Conditional
 from .covariance import DRIFT, GAINS, MISFIT, OFFSETS, Covariance
 from .errors import DILUTION, MESH
 from .exact import initial_state
 from .formulation import Formulation
+from .found import search_of
 from .linear import Linear
-from .model import Model, State
+from .model import Draw, Model, State
 from .posterior import Fit, Law, Posterior, accuracy_factors
-from .sampler import Sample
+from .sampler import Sample, typical
 
 FITTED_DRAWS = 100
 LINEAR_DRAWS = 12
@@ -27,26 +29,29 @@ LINEAR_DRAWS = 12
 def sampled_posterior(form: Formulation, found: Sample, with_fit: bool) -> Posterior:
     responses, size = found.model.responses, form.maps.source_map.shape[1]
     histories = found.stacked(lambda draw: draw.coefficients[:size])
-    periods = form.periods(responses.maps.source_map)
+    periods = form.periods(form.maps.source_map)
     return Posterior(
         histories * accuracy_factors(form.accuracy, histories.shape[:2], form.case.inference.seed),
         found.stacked(lambda draw: draw.state.transport[: responses.numbers]),
         periods,
-        _log_evidence(found) if form.method != "projected" else np.nan,
+        _log_evidence(found) if form.method != "projected" and not found.model.slots else np.nan,
         fit=_fit(form, found, histories @ periods.matrix.T, periods.matrix) if with_fit else None,
+        search=search_of(form, found) if with_fit and found.model.slots else None,
     )
 
 
 def linear_at(model: Model, chain: Chain, draw: Draw) -> Linear:
+    """What a search has found counts as known."""
     given = Conditional(model, draw.state, chain.reference)
+    design, size = given.design.dense(), given.design.named * given.design.nodes
+    design[:, -1] += given.design.read(np.r_[np.zeros(size), draw.coefficients[size:-3], 0, 0, 0])
+    blocks = [
+        replace(block, columns=slice(size, size + 3)) if model.terms[part.term].source is None else block
+        for part, block in zip(draw.state.parts, given.blocks, strict=True)
+        if model.terms[part.term].source not in model.slots
+    ]
     field, covariance = given.field_sd * model.field, given.whitening.covariance
-    return Linear.of(given.design, given.blocks, field, model.noise.observations.filled, covariance)
-
-
-def typical(found: Sample) -> tuple[Chain, Draw]:
-    """The draw of median density."""
-    pairs = sorted(found.thinned(FITTED_DRAWS), key=lambda pair: pair[1].log_density)
-    return pairs[len(pairs) // 2]
+    return Linear.of(design, blocks, field, model.noise.observations.filled, covariance)
 
 
 def _fit(form: Formulation, found: Sample, totals: Array, weights: Array) -> Fit:
@@ -146,7 +151,8 @@ def _predictions(found: Sample, seed: int) -> Array:
     """What the model misses at the sensors, it misses elsewhere too."""
     sizes = found.stacked(lambda draw: found.model.noise.sizes(draw.state.noise))
     signal, mean = found.stacked(lambda draw: draw.signal), found.stacked(lambda draw: draw.mean)
-    sd = np.hypot(sizes[..., [errors.MISFIT_SHARE]] * signal, sizes[..., [errors.MISFIT_SD]])
+    shares = sizes[..., None, [errors.MISFIT_SHARE, errors.MISFIT_TURN]]
+    sd = np.hypot(np.linalg.norm(shares * signal, axis=-1), sizes[..., [errors.MISFIT_SD]])
     return mean + sd * np.random.default_rng([seed, 10]).standard_normal(mean.shape)
 
 

@@ -9,8 +9,9 @@ import numpy as np
 from ..arrays import Array
 from ..parallel import Team
 from ..progress import tracked
-from .chain import EARLY, Chain, Draw
-from .model import Model
+from .chain import Chain
+from .model import Draw, Model
+from .sweeps import EARLY
 
 CHAINS = 4
 WARM_UP = 44  # sweeps
@@ -37,6 +38,12 @@ class Sample:
         return [(chain, draw) for chain, own in pairs for draw in own[step // 2 :: step]]
 
 
+def typical(found: Sample) -> tuple[Chain, Draw]:
+    """The draw of median density."""
+    pairs = sorted(found.thinned(100), key=lambda pair: pair[1].log_density)
+    return pairs[len(pairs) // 2]
+
+
 def advance(model: Model, chains: Sequence[Chain], sweeps: int, team: Team, warmed: Any = (1, 1)) -> Sample:
     """`warmed` holds the shares of the warm-up that are done at the start and at the end."""
     draws: list[list[Draw]] = [[] for _ in chains]
@@ -52,13 +59,13 @@ def advance(model: Model, chains: Sequence[Chain], sweeps: int, team: Team, warm
 
 
 def warm_up(model: Model, starts: Sequence[Array], seed: Sequence[int], team: Team) -> Sample:
-    """A chain from each of the `starts`, which are scores of the uncertain numbers; with its last draws."""
+    """A chain from each of the `starts`, which are the transport's first scores; with its last draws."""
 
     def started(at: int) -> Chain:
         # Events that were found under the wrong transport linger, so they are found again.
         chain = Chain.start(model, starts[at], np.random.default_rng([*seed, at]))
         chain.run(model, np.linspace(0, EARLY, 7 * bool(model.responses.dimension), endpoint=False))
-        return Chain.start(model, chain.state.transport, chain.rng)
+        return Chain.start(model, chain.scores(model), chain.rng)
 
     chains = team.spread(started, range(len(starts)))
     found = advance(model, chains, WARM_UP, team, (0, 1))

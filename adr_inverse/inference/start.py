@@ -21,62 +21,79 @@ FAINT = 0.01  # of the readings' size: the noise that the deconvolution assumes
 MOST_EVENTS = 16
 
 
+def _first_state(model: Model, transport: Array, scores: Array, parts: tuple[Part, ...]) -> Conditional:
+    """With the readings despiked, and their noise no less than `FAINT`."""
+    noise, given = model.noise, model.noise.observations
+    values = given.despiked(given.filled, model.responses.maps.source_map)
+    smooth = replace(given, value=np.where(given.censored, given.value, values))
+    blurred = replace(noise, observations=smooth, precision=max(noise.precision, FAINT * model.size))
+    state = State(transport, scores, -1.0, np.zeros(model.count, np.int8), parts, np.zeros(model.field.shape[1]))
+    return Conditional(replace(model, noise=blurred), state, np.zeros((model.count, 2)))
+
+
+def without_sources(model: Model, transport: Array) -> Conditional:
+    baseline = Part(len(model.terms) - 1, np.zeros(model.terms[-1].dimension), np.zeros(model.terms[-1].modes))
+    return _first_state(model, transport, np.r_[0.0, -np.ones(len(model.noise.priors) - 1)], (baseline,))
+
+
 def deconvolve(model: Model, transport: Array, rng: np.random.Generator) -> tuple[float, State]:
-    """A first state at this `transport`, and the misfit of the deconvolution behind it."""
+    """A first state at this `transport`, and the misfit of the deconvolution behind it. A slot whose scores
+    are NaN stays empty."""
     from scipy.optimize import minimize
 
-    noise, count = model.noise, model.count
+    noise, count, places = model.noise, model.count, model.responses.places
     scores = np.r_[0.0, rng.normal(-1, 0.5, len(noise.priors) - 1)]
     single = [(at, term) for at, term in enumerate(model.terms) if not isinstance(term, Events)]
     parts = tuple(replace(model.part(at, rng), scores=np.zeros(term.dimension)) for at, term in single)
-    state = State(transport, scores, -1.0, np.zeros(count, np.int8), parts, np.zeros(model.field.shape[1]))
-    values = noise.observations.despiked(noise.observations.filled, model.responses.maps.source_map)
-    smooth = replace(
-        noise.observations, value=np.where(noise.observations.censored, noise.observations.value, values)
-    )
-    blurred = replace(noise, observations=smooth, precision=max(noise.precision, FAINT * model.size))
-    given = Conditional(replace(model, noise=blurred), state, np.zeros(count))
-
-    baseline, releases = model.terms[-1], [term for term in model.terms if isinstance(term, Events)]
+    given = _first_state(model, np.nan_to_num(transport), scores, parts)
+    empty = [slot for slot in places.slots if np.isnan(transport[places.of[slot].scores]).any()]
+    releases = {at: own for at, own in enumerate(model.terms) if isinstance(own, Events) and own.source not in empty}
+    baseline = model.terms[-1]
     assert isinstance(baseline, Baseline)
-    units = np.zeros(given.design.shape[1])
-    units[baseline.first] = model.size * baseline.level.unknown
-    for term in releases:
-        units[term.columns] = term.outline.lasting * term.outline.on
-    white = given.whitening.covariance.whiten(given.design[:count] * units)
+    # The unknowns are the uniform initial state, and each history or its one rate.
+    units, blocks = [], [given.design.rest[:, :1] * model.size * baseline.level.unknown]
+    for term in releases.values():
+        own = term.outline.lasting * term.outline.on
+        units.append(own[:, None] if term.outline.constant else np.diag(own))
+        blocks.append(given.design.view(term.source).times(units[-1]))
+    widths = [block.shape[1] for block in blocks]
+    white = given.whitening.covariance.whiten(np.hstack(blocks)[:count])
     explained, pull = given.unexplained(white)
-    sparsity = 3 * rng.lognormal(0, 0.7, len(units) // len(model.responses.maps.nodes) + 3)
-    sparsity = sparsity[np.arange(len(units)) // len(model.responses.maps.nodes)]
+    sparsity = np.repeat(3 * rng.lognormal(0, 0.7, len(widths)), widths)
 
     def misfit(amounts: Array) -> tuple[float, Array]:
         slope = white.T @ (white @ amounts) - explained.T @ (explained @ amounts) + 10 * amounts
         return amounts @ (slope / 2 - pull + sparsity), slope - pull + sparsity
 
-    bounds = [(0, None)] * len(units)
-    found = minimize(
-        misfit, 0 * units, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": ITERATIONS}
-    )
-    amounts = found.x * units
-    segments = [
-        (float(np.abs(given.design[:count, term.columns] @ segment).max()), at, term, segment)
-        for at, term in enumerate(model.terms)
-        if isinstance(term, Events)
-        for segment in _segments(amounts[term.columns], term.outline.constant, rng)
-    ]
+    bounds, options = [(0, None)] * len(pull), {"maxiter": ITERATIONS}
+    found = minimize(misfit, 0 * pull, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    (level,), *amounts = np.split(found.x, np.cumsum(widths)[:-1])
+    segments = []
+    for (at, term), unit, own, block in zip(releases.items(), units, amounts, blocks[1:], strict=True):
+        view = given.design.view(term.source)
+        history = unit @ (own if view.sway is None else _bridged(own, np.linalg.norm(block, axis=0)))
+        for segment in _segments(history, term.outline.constant, rng):
+            segments.append((float(np.abs(view.times(segment[:, None])[:count]).max()), at, term, segment))
     segments = sorted((each for each in segments if each[0] > FAINT * model.size), key=lambda each: -each[0])
     found_parts = [
         Part(at, events.scores_like(segment, term.outline), np.zeros(term.modes))
         for _, at, term, segment in segments[:MOST_EVENTS]
     ]
     if baseline.level.unknown:
-        level = math.log(amounts[baseline.first] / baseline.level.median + 1, baseline.level.factor)
+        level = math.log(level * model.size / baseline.level.median + 1, baseline.level.factor)
         parts = (*parts[:-1], replace(parts[-1], scores=np.array([level])))
     scores[FLOOR] = 0.5
-    spikes = np.abs(noise.observations.filled - smooth.filled) / (10 * FAINT * model.size)
+    spikes = np.abs(noise.observations.filled - given.model.noise.observations.filled) / (10 * FAINT * model.size)
     outliers = (OUTLIER_FACTORS[:-1].searchsorted(spikes) * noise.outliers).astype(np.int8)
     return found.fun - given.log_evidence, replace(
-        state, noise=scores.copy(), outliers=outliers, parts=(*parts, *found_parts)
+        given.state, noise=scores.copy(), outliers=outliers, parts=(*parts, *found_parts)
     )
+
+
+def _bridged(amounts: Array, sights: Array) -> Array:
+    """Straight lines over the nodes at which the wind carried little to the sensors."""
+    seen = np.flatnonzero(sights >= 0.3 * np.quantile(sights, 0.5, weights=sights + 1e-300, method="inverted_cdf"))
+    return np.interp(np.arange(len(amounts)), seen, amounts[seen])
 
 
 def _segments(history: Array, constant: bool, rng: np.random.Generator) -> list[Array]:

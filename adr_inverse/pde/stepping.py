@@ -62,17 +62,18 @@ class Formula:
         return carry + self.growth.coef[0] * states
 
     def retreat(self, system: System, length: float, functionals: Array) -> tuple[Array, Array]:
-        """The transpose of `advance`: functionals of the new state as functionals of the old one, and their
-        local sensitivity to each load's history at both ends, (functionals, loads, 2)."""
+        """The transpose of `advance`: functionals of the new state as functionals of the old one, and as
+        functionals of a load that is one at either end of the step, (2, functionals, unknowns)."""
         adjoint, carry = system.adjoint(), functionals
         earlier = self.growth.coef[0] * functionals
-        sensitivity = np.zeros((len(functionals), len(system.loads), 2))
+        pulled = np.zeros((2, *functionals.shape))
         for stage in range(1, self.stages + 1):
             solved = adjoint.solve_with_boundary(self.gamma * length, carry)
-            sensitivity += length * (solved @ system.loads.T)[..., None] * self.load_weights[:, stage]
+            for own, weight in zip(pulled, self.load_weights[:, stage], strict=True):
+                own += length * weight * solved
             carry = adjoint.times_mass(solved)
             earlier += self.growth.coef[stage] * carry
-        return earlier, sensitivity
+        return earlier, pulled
 
 
 def _laguerre(stages: int, gamma: float) -> Formula:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sparse
 import ufl
 from dolfinx import fem
 from petsc4py import PETSc
@@ -162,7 +163,8 @@ class Transport:
             stiffness += (carried - ufl.div(spread) if degree > 1 else carried) * upwind
             test = w + upwind
             self._density = fem.Function(fem.functionspace(grid.domain, ("DG", degree)))
-            self._source_form = grid.compile(self._density * test * dx)
+            self._source = self._density * test * dx
+            self._source_form = grid.compile(self._source)
         self._stiffness_form = grid.compile(stiffness * dx + entering * u * w * ds)
         self._gram_form = grid.compile((given["capacity"] * u * w if self._varies else u * w) * ufl.dx)
         self._mass_form = (
@@ -277,6 +279,23 @@ class Transport:
         elif moments is not None:
             own += self.space.from_cells(moments) / self.capacity
         return vector
+
+    def supplies(self) -> Any:
+        """On one rank: the sparse matrix that takes a footprint's moments, flattened, to its `supply`."""
+        functions = self.space.functions.dofmap.list
+        shape, moments = (self.size, functions.size), np.arange(functions.size)
+        if not self.stabilised:
+            return sparse.csr_array((np.full(shape[1], 1 / self.capacity), (functions.ravel(), moments)), shape)
+        starts, columns, values = assemble_matrix(self._supplies_form).getValuesCSR()
+        matrix = sparse.csr_array((values, columns, starts), (self.space.size, shape[1]))
+        matrix.resize(shape)
+        densities = sparse.kron(sparse.diags_array(1 / self.grid.volumes), np.linalg.inv(reference_mass(self.space)))
+        return matrix[:, self._density.function_space.dofmap.list.ravel()] @ densities / self.capacity
+
+    @functools.cached_property
+    def _supplies_form(self) -> Any:
+        trial = ufl.TrialFunction(self._density.function_space)
+        return self.grid.compile(ufl.replace(self._source, {self._density: trial}))
 
     @functools.cached_property
     def _outflow_form(self) -> Any:

@@ -158,10 +158,10 @@ def log_axis(axes: Axes) -> None:
     low, high = axes.get_ylim()
     axes.yaxis.set_major_locator(ticker.LogLocator(numticks=7, subs=(1,) if high > 100 * low else (1, 2, 5)))
     axes.yaxis.set_minor_locator(ticker.NullLocator())
-    axes.yaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: _power(value)))
+    axes.yaxis.set_major_formatter(ticker.FuncFormatter(lambda value, _: power(value)))
 
 
-def _power(value: float) -> str:
+def power(value: float) -> str:
     mantissa, exponent = f"{value:.0e}".split("e")
     if abs(int(exponent)) < 3:
         return f"{value:g}"

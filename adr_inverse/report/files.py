@@ -23,6 +23,8 @@ def write_results(results: Results, folder: Path) -> None:
         write_csv(folder / "initial.csv", results.initial.drop(columns="prior_sd"))
     if results.location is not None:
         write_csv(folder / "location.csv", results.location)
+    if results.search_map is not None:
+        write_csv(folder / "search.csv", results.search_map)
     write_summary(folder / "summary.json", results)
     write_posterior(folder / "posterior.nc", results)
     if results.scene is not None and results.fields is not None:
@@ -37,7 +39,8 @@ def write_simulation(simulation: Simulation, folder: Path) -> None:
     write_csv(folder / "readings.csv", simulation.readings)
     if simulation.stencil is not None:
         write_csv(folder / "stencil.csv", simulation.stencil)
-    write_fields(folder / "fields", simulation.scene, simulation.fields)
+    if simulation.fields is not None:
+        write_fields(folder / "fields", simulation.scene, simulation.fields)
 
 
 def write_layout(layout: Layout, folder: Path) -> None:

@@ -89,10 +89,10 @@ def paint(axes: Axes, image: Array, window: Any, names: Any = (0, 1), **colours:
     return picture
 
 
-def colour_bar(axes: Axes, picture: Any, label: str) -> None:
+def colour_bar(axes: Axes, picture: Any, label: str) -> Any:
     box, width = axes.get_position(), axes.figure.bbox.width / axes.figure.dpi
     bar = axes.figure.add_axes((box.x1 + 0.1 / width, box.y0, 0.1 / width, box.height))
-    axes.figure.colorbar(picture, cax=bar, label=label, ticks=ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
+    return axes.figure.colorbar(picture, cax=bar, label=label, ticks=ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
 
 
 def flow(axes: Axes, raster: Raster, velocity: Array, arrows: int = 20) -> None:
@@ -275,8 +275,9 @@ def location(boxes: pd.DataFrame, scene: Scene | None) -> Figure | None:
     return figure
 
 
-def _sites(table: pd.DataFrame, dimension: int) -> Sites:
+def _sites(table: pd.DataFrame) -> Sites:
     """The table's rows, named by their number from 1."""
+    dimension = sum(axis in table for axis in AXES)
     start = table.reindex(columns=list(AXES[:dimension])).to_numpy(dtype=float)
     end = table.reindex(columns=[f"{name}2" for name in AXES[:dimension]]).to_numpy(dtype=float)
     numbers = np.arange(1, len(table) + 1)
@@ -286,9 +287,7 @@ def _sites(table: pd.DataFrame, dimension: int) -> Sites:
 def chosen_sites(layout: Layout) -> Figure:
     """The candidates, the sensors in place, and the chosen sites numbered in order of gain."""
     scene, cuts = layout.scene, views(layout.scene)
-    candidates, chosen = (
-        _sites(table, scene.mesh.dimension) for table in (layout.candidates, layout.sensors)
-    )
+    candidates = _sites(layout.candidates)
     figure, sheets = _sheets([raster for raster, _ in cuts]) if cuts else _channel(scene)
     for index, axes in enumerate(sheets):
         if cuts:
@@ -298,10 +297,13 @@ def chosen_sites(layout: Layout) -> Figure:
         mark(axes, candidates, plane, "candidate", named=False, marker="o", ms=2.5, mew=0, color="#8b949e")
         mark(axes, scene.sensors, plane, "in place")
         mark_sources(axes, scene, plane)
-        mark(axes, chosen, plane, "chosen", named=False, marker="o", ms=13, color=BLUE, zorder=7)
-        for name, (x, y) in zip(chosen.names, _flat((chosen.start + chosen.end) / 2, plane), strict=True):
-            axes.text(
-                x, y, name, color="white", size=7, weight="bold", ha="center", va="center_baseline", zorder=8
-            )
+        mark_chosen(axes, layout, plane)
     legend(figure)
     return figure
+
+
+def mark_chosen(axes: Axes, layout: Layout, plane: Any) -> None:
+    chosen = _sites(layout.sensors)
+    mark(axes, chosen, plane, "chosen", named=False, marker="o", ms=13, color=BLUE, zorder=7)
+    for name, (x, y) in zip(chosen.names, _flat((chosen.start + chosen.end) / 2, plane), strict=True):
+        axes.text(x, y, name, color="white", size=7, weight="bold", ha="center", va="center_baseline", zorder=8)

@@ -16,7 +16,7 @@ from .tables import first_method
 
 
 def write_posterior(path: Path, results: Results) -> None:
-    """The root holds each method's summary. The groups are `posterior`, `parameters` and `observed_data`."""
+    """The root holds each method's summary. The groups are `posterior`, `parameters`, `search` and `observed_data`."""
     clock, table = results.clock, results.sources
     sources = list(table["source"].unique()) if len(table) else []
     content = io.BytesIO()  # HDF5 crashes at exit after a write that fails, as on a full disk
@@ -40,6 +40,13 @@ def write_posterior(path: Path, results: Results) -> None:
             for key, draws in results.parameter_samples.items():
                 own = _variable(group, key.replace("/", "_"), ("chain", "draw"), draws)
                 _unit(own, results.parameters[results.parameters["key"] == key])
+        if results.count_samples is not None:
+            group = _draws(root, "search", results.count_samples.shape)
+            _variable(group, "count", ("chain", "draw"), results.count_samples)
+            if results.place_samples:
+                centres = np.stack([*results.place_samples.values()], axis=2)
+                _coordinates(group, source=[*results.place_samples], axis=[*"xyz"[: centres.shape[3]]])
+                _variable(group, "centre", ("chain", "draw", "source", "axis"), centres)
         if len(results.fit):
             group = root.create_group("observed_data")
             _coordinates(group, reading=np.arange(len(results.fit)))

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..results import Layout, Results, Study
-from . import charts, maps
+from . import charts, gas, maps
 from .canvas import embed, style
 from .tables import first_method, of_first_method
 
@@ -64,6 +64,11 @@ def share(value: float) -> str:
     return "< 0.1%" if 0 < value < 0.001 else "> 99.9%" if 0.999 < value < 1 else f"{100 * value:.3g}%"
 
 
+def chance(value: float) -> str:
+    """A share of a few hundred draws."""
+    return "over 99%" if value > 0.99 else "under 1%" if value < 0.01 else f"{value:.0%}"
+
+
 def _cell(row: dict[Any, Any], column: str) -> str:
     value = row[column]
     if isinstance(value, str):
@@ -100,7 +105,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(number=number, share=share, table=table)
+    environment.filters.update(number=number, share=share, chance=chance, table=table)
     environment.tests["known"] = pd.notna
     return environment
 
@@ -124,6 +129,17 @@ def _answers(results: Results) -> list[dict[str, Any]]:
     return answers
 
 
+def _found(results: Results) -> Table | None:
+    if results.found is None or not len(results.found):
+        return None
+    # Places to the digits that their draws support.
+    shown, spreads = results.found.drop(columns="length_unit", errors="ignore"), results.place_samples.values()
+    for axis, name in enumerate(own for own in "xyz" if own in shown):
+        pairs = zip(shown[name], (np.nanstd(own[..., axis]) for own in spreads), strict=True)
+        shown[name] = [f"{number(mean, sd)} ± {sd:.2g}" if sd > 1e-9 else number(mean) for mean, sd in pairs]
+    return table(shown.assign(probability=shown["probability"].map(chance)))
+
+
 def _figures(results: Results) -> dict[str, Any]:
     """The figures that these results have something for."""
     clock, scene = results.clock, results.scene
@@ -139,6 +155,10 @@ def _figures(results: Results) -> dict[str, Any]:
             figures["initial"] = embed(
                 maps.with_units(maps.initial_state(results.initial, scene, cuts), results.units)
             )
+    if results.search_map is not None:
+        figures["search"] = embed(maps.with_units(gas.search(results), results.units))
+    if results.wind is not None:
+        figures["wind"] = embed(gas.wind(results))
     if results.spectrum is not None and (results.spectrum > 0).any():
         figures["spectrum"] = embed(charts.spectrum(results.spectrum))
     if results.predictions is not None and len(results.predictions):
@@ -169,6 +189,7 @@ def results_page(results: Results) -> str:
         method=first_method(results),
         answers=answers,
         figures=figures,
+        found=_found(results),
         sensors=table(sensors, MOST_ROWS),
         most_panels=charts.MOST_PANELS,
     )
@@ -181,6 +202,8 @@ def layout_page(layout: Layout) -> str:
             "map": embed(maps.with_units(maps.chosen_sites(layout), layout.scene.units)),
             "gain": embed(charts.gain(layout.values)),
         }
+        if layout.search_map is not None:
+            figures["watched"] = embed(maps.with_units(gas.watched(layout), layout.scene.units))
     sites = layout.sensors.assign(criterion=layout.values[1:], gain=-np.diff(layout.values))
     sites.insert(0, "site", [str(place + 1) for place in range(len(sites))])
     return _render("layout.html", layout=layout, figures=figures, sites=sites)

@@ -51,7 +51,7 @@ def write_summary(path: Path, results: Results) -> None:
                 total.pop(optional, None)
     for name, mass in _keyed(results.masses, "source").items():
         totals[name]["mass"] = mass
-    summary = {
+    summary: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "title": results.title,
         "method": first_method(results),
@@ -74,11 +74,28 @@ def write_summary(path: Path, results: Results) -> None:
         "notes": results.notes,
         **results.provenance,
     }
+    if results.found is not None:
+        summary |= {"count": results.count, "found": [_found(row, summary) for row in results.found.to_dict("records")]}
     if results.units:
         summary["units"] = results.units
     if results.clock.epoch is not None:
         summary["epoch"] = results.clock.epoch.isoformat()
     path.write_text(json.dumps(_plain(summary), indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def _found(row: dict[Any, Any], summary: dict[str, Any]) -> dict[str, Any]:
+    """One of a search's sources, whose entries are moved out of those of the named ones."""
+    name, place = row["source"], [axis for axis in "xyz" if axis in row]
+    total = {key: value for key, value in summary["totals"].pop(name).items() if key not in ("probability", "budget")}
+    place[:2] = ["longitude", "latitude"] if "longitude" in row else place[:2]
+    return {
+        "source": name,
+        "probability": row["probability"],
+        "centre": [row[axis] for axis in place],
+        "total": total,
+        "rate": summary["rates"].pop(name),
+        "timing": summary["timing"].pop(name, {}),
+    }
 
 
 def _keyed(table: pd.DataFrame | None, key: str) -> dict[str, dict[Any, Any]]:

@@ -22,7 +22,7 @@ from ..maps import Maps
 from ..meshing.files import data_files
 from ..meshing.mesh import Mesh
 from ..parallel import Team
-from . import geometry
+from . import air, geometry
 from .coefficients import read_coefficients
 from .combinations import check_job, check_site
 from .flows import joining_waters, with_flow
@@ -33,6 +33,7 @@ from .sizes import require_memory
 from .stencil import Stencil, cluster_rows, clusters
 
 MOST_CANDIDATES = 20_000
+DESIGN_PERIODS, DESIGN_ROWS = 1000, 200_000  # to which a long wind record is thinned
 
 
 def prepare(source: Case | str | os.PathLike[str], job: str, team: Team, maps: Maps | None = None) -> Site:
@@ -58,7 +59,8 @@ def _read(case: Case, plane: Plane | None, job: str, maps: Maps | None) -> dict[
     else:
         assert maps is not None
         reader = Reader(case, Clock(maps.nodes, unit=case.units.time if case.units else ""))
-    site = _with_maps(reader, maps) if maps is not None else _with_mesh(reader, job)
+    build = _on_open_ground if case.flow.is_wind else _with_mesh
+    site = build(reader, job) if maps is None else _with_maps(reader, maps)
     tables, doses = dict(site.tables), {}
     for name, source in case.sources.items():
         for key, given in ((f"sources.{name}.{own}", getattr(source, own)) for own in ("truth", "known")):
@@ -68,6 +70,8 @@ def _read(case: Case, plane: Plane | None, job: str, maps: Maps | None) -> dict[
                 tables[key] = doses[key].at(site.clock.nodes)
         if source.on:
             tables[f"sources.{name}.on"] = site.clock.shares(source.on, _key(case, f"sources.{name}.on"))
+    if case.search and case.search.on:
+        tables["search.on"] = site.clock.shares(case.search.on, _key(case, "search.on"))
     if site.measured and (count := site.measured.dropped):
         reader.warnings.append(f"{count:,} empty {'reading was' if count == 1 else 'readings were'} dropped.")
     named = [case.resolve(name) for name in _file_names(case)]
@@ -76,7 +80,7 @@ def _read(case: Case, plane: Plane | None, job: str, maps: Maps | None) -> dict[
     files += tuple(part for path in files for part in data_files(path) if part.is_file())
     warnings, notes = reader.findings()
     site = replace(site, tables=tables, doses=doses, plane=plane, files=files, warnings=warnings, notes=notes)
-    site = judged(site, job) if maps is None else site
+    site = judged(site, job) if maps is None and not site.weather else site
     return {key: value for key, value in vars(site).items() if key not in ("case", "given")}
 
 
@@ -110,17 +114,7 @@ def _with_mesh(reader: Reader, job: str) -> Site:
                 mesh, sites, table, "Its whole cluster must fit: move it, or lower sensors.spacing."
             )
     site = Site(case, clock, sites, Rows.regular(0, np.zeros(0)), mesh, placed=len(sites), aquifer=aquifer)
-    site = _with_candidates(reader, site) if job == "design" else _with_rows(reader, site, job)
-    if case.predictions and job == "run":
-        places, _ = geometry.read_places(
-            reader, case.predictions.path, "predictions.path", case.predictions.sheet, mesh, aquifer
-        )
-        wanted = Rows.regular(
-            len(places), clock.listed(case.predictions.times, _key(case, "predictions.times"))
-        )
-        site = replace(
-            site, sites=sites.join(places), rows=site.rows.join(wanted, len(sites)), predicted=len(wanted)
-        )
+    site = _with_all_rows(reader, site, job)
     require_memory(
         case, len(mesh.points), mesh.dimension, site.degree, len(site.sites), len(site.rows), len(clock.nodes)
     )
@@ -137,6 +131,35 @@ def _with_mesh(reader: Reader, job: str) -> Site:
     site = with_flow(reader, replace(site, tables=tables))
     check_site(site)
     return site
+
+
+def _on_open_ground(reader: Reader, job: str) -> Site:
+    case, sites = reader.case, Sites.points([], np.zeros((0, 3)))
+    geometry.check_above_ground(case)
+    if case.sensors.path is not None:
+        sites, _ = geometry.read_places(reader, case.sensors.path, "sensors.path", case.sensors.sheet, None, None)
+    rows, weather = Rows.regular(0, np.zeros(0)), air.read_weather(reader)
+    site = Site(case, reader.clock, sites, rows, air.ground(case, sites), placed=len(sites), weather=weather)
+    site = air.in_the_wind(reader, _with_all_rows(reader, site, job))
+    require_memory(case, 0, 1, 1, len(site.sites), len(site.rows), len(site.clock.nodes))
+    return replace(site, domain=air.ground(case, site.sites))
+
+
+def _places(reader: Reader, site: Site, given: Any, key: str, sheet: str | None) -> Sites:
+    return geometry.read_places(reader, given, key, sheet, None if site.weather else site.mesh, site.aquifer)[0]
+
+
+def _with_all_rows(reader: Reader, site: Site, job: str) -> Site:
+    """Those of the readings or of a design's candidates, and those to predict."""
+    case, wanted = site.case, site.case.predictions
+    site = _with_candidates(reader, site) if job == "design" else _with_rows(reader, site, job)
+    if not (wanted and job == "run"):
+        return site
+    places = _places(reader, site, wanted.path, "predictions.path", wanted.sheet)
+    rows = Rows.regular(len(places), site.clock.listed(wanted.times, _key(case, "predictions.times")))
+    return replace(
+        site, sites=site.sites.join(places), rows=site.rows.join(rows, len(site.sites)), predicted=len(rows)
+    )
 
 
 def _default_spacing(mesh: Mesh) -> float:
@@ -166,18 +189,19 @@ def _listed_times(site: Site) -> Array:
     return times
 
 
+def _listed_rows(site: Site, most_periods: float = np.inf) -> Rows:
+    if site.weather and site.case.sensors.times is None:
+        return air.period_rows(site, most_periods)
+    return Rows.regular(len(site.sites), _listed_times(site), site.case.sensors.window)
+
+
 def _with_rows(reader: Reader, site: Site, job: str) -> Site:
     case, clock, dimension = site.case, site.clock, site.mesh.dimension
     # Only a run needs measured values. The other jobs take times from them when the case lists none.
     from_file = case.readings.path is not None and (job == "run" or case.sensors.times is None)
     measured = read_readings(reader, site.sites.names) if from_file else None
     if case.sensors.operator != "stencil":
-        rows = (
-            measured.rows
-            if measured
-            else Rows.regular(len(site.sites), _listed_times(site), case.sensors.window)
-        )
-        return replace(site, rows=rows, measured=measured)
+        return replace(site, rows=measured.rows if measured else _listed_rows(site), measured=measured)
     if measured and measured.censored.any():
         raise case.refuse("sensors.operator", "a stencil cannot difference non-detects. Use point readings.")
     times = np.unique(measured.rows.time) if measured else _listed_times(site)
@@ -218,20 +242,19 @@ def _with_candidates(reader: Reader, site: Site) -> Site:
         points = mesh.origin + np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(
             -1, mesh.dimension
         )
-        candidates = Sites.points([f"site-{index + 1}" for index in range(len(points))], points).take(
-            geometry.holds(mesh, points)
-        )
+        if site.weather:
+            points = np.column_stack([points, np.full(len(points), case.nominal().flow.height)])
+        names = [f"site-{index + 1}" for index in range(len(points))]
+        candidates = Sites.points(names, points).take(site.holds(points))
     else:
-        candidates, _ = geometry.read_places(
-            reader, design.candidates, "design.candidates", design.sheet, mesh, site.aquifer
-        )
+        candidates = _places(reader, site, design.candidates, "design.candidates", design.sheet)
     allowed = np.ones(len(candidates), dtype=bool)
     for index, corners in enumerate(design.forbidden):
-        if {len(corner) for corner in corners} != {mesh.dimension}:
+        if {len(corner) for corner in corners} not in ({mesh.dimension}, {site.dimension}):
             raise case.refuse(
                 f"design.forbidden[{index}]", f"needs corners with {mesh.dimension} coordinates."
             )
-        for ends in (candidates.start, candidates.end):
+        for ends in (own[:, : len(corners[0])] for own in (candidates.start, candidates.end)):
             allowed &= ~((ends >= np.min(corners, axis=0)) & (ends <= np.max(corners, axis=0))).all(1)
     for start, end in zip(site.sites.start, site.sites.end, strict=True):
         allowed &= np.abs(candidates.start - start).max(1) + np.abs(candidates.end - end).max(1) > mesh.slack
@@ -245,8 +268,8 @@ def _with_candidates(reader: Reader, site: Site) -> Site:
         raise case.refuse(
             "design.budget", f"buys no sensor: the cheapest costs {candidates.cost.min():g}. Raise it."
         )
-    sites = site.sites.join(candidates)
-    return replace(site, sites=sites, rows=Rows.regular(len(sites), _listed_times(site), case.sensors.window))
+    site = replace(site, sites=site.sites.join(candidates))
+    return replace(site, rows=_listed_rows(site, min(DESIGN_PERIODS, DESIGN_ROWS / len(site.sites))))
 
 
 def _with_maps(reader: Reader, maps: Maps) -> Site:

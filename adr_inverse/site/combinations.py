@@ -1,8 +1,11 @@
 """What each job needs from a case, and the features that cannot be combined."""
 
+import re
+
 import numpy as np
 
 from ..case import Case
+from ..case.fields import stated
 from .site import Site
 
 
@@ -18,6 +21,7 @@ def check_job(case: Case, job: str, has_maps: bool) -> None:
             "initial.infer": case.initial.infer,
             "predictions": case.predictions,
             "model_error": case.model_error,
+            "search": case.search,
             **uncertain,
         }
         for key, used in (extras | {"sensors.operator": operator == "stencil"}).items():
@@ -28,13 +32,22 @@ def check_job(case: Case, job: str, has_maps: bool) -> None:
             "must be a number with saved maps.",
         )
     else:
-        for key in ("domain", "transport", "time")[case.flow.kind == "modflow" :]:
+        for key in ("domain", "transport", "time")[{"modflow": 1, "surface-layer": 2}.get(case.flow.kind, 0) :]:
             need(getattr(case, key), key, f"is missing. Add the table [{key}].")
         need(
             case.sensors.path is not None or job == "design",
             "sensors.path",
             "is missing. Name the table of sensors.",
         )
+    if case.flow.is_wind and not has_maps:
+        extras = {key: getattr(case, key) for key in ("transport", "boundaries", "model_error")}
+        extras |= {f"initial.{key}": True for key in stated(case.initial, "prior", "truth", "infer")}
+        for key, used in (extras | {"sensors.operator": operator != "point"}).items():
+            need(not used, key, "has no meaning in a surface layer, which has its own transport. Remove it.")
+        need(case.sources or case.search, "sources", "is missing. Name a source, or add the table [search].")
+    need(not (case.search and case.model_error), "model_error", "is learned for named sources alone. Remove it or [search].")
+    for name in case.sources if case.search else ():
+        need(not re.fullmatch(r"found \d+", name), f"sources.{name}", "is a name that a search gives. Change it.")
     synthetic = job == "simulate" or (job == "run" and case.readings.path is None)
     if synthetic or (job == "run" and "best" in case.inference.methods and case.readings.path is None):
         for name, source in unknown.items():
@@ -46,13 +59,13 @@ def check_job(case: Case, job: str, has_maps: bool) -> None:
             )
     if job == "run":
         need(
-            has_maps or unknown or uncertain or case.initial.infer,
+            has_maps or unknown or uncertain or case.search or case.initial.infer,
             "sources",
-            "nothing is unknown. Add a source, or set initial.infer = true.",
+            "nothing is unknown. Add a source or [search], or set initial.infer = true.",
         )
-        stated = synthetic or case.initial.truth is not None or case.initial.known is not None
+        given = synthetic or case.initial.truth is not None or case.initial.known is not None
         need(
-            stated or "best" not in case.inference.methods,
+            given or "best" not in case.inference.methods,
             "inference.methods",
             '"best" needs the true initial state. Give initial.truth.',
         )
@@ -72,6 +85,7 @@ def check_job(case: Case, job: str, has_maps: bool) -> None:
             "predictions": case.predictions,
             "initial.infer": case.initial.infer,
             "design": job == "design",
+            "search": case.search,
             **uncertain,
         }
         for key, used in (extras | {"model_error": case.model_error, "transport.storage": storage}).items():
@@ -80,7 +94,10 @@ def check_job(case: Case, job: str, has_maps: bool) -> None:
             )
     if job == "design":
         need(case.design, "design", "is missing. Add the table [design].")
-        need(unknown, "sources", "is missing. A design needs a source to infer.")
+        if case.design_criterion == "detection":
+            need(case.search, "design.criterion", '"detection" needs the region to watch. Add [search].')
+        else:
+            need(unknown, "sources", "is missing. A design needs a source to infer.")
 
 
 def check_site(site: Site) -> None:

@@ -25,6 +25,8 @@ from .coefficients import ELSEWHERE
 from .modflow import Aquifer
 from .sizes import require_memory
 
+HIGHEST = 100.0  # m above the ground, where the surface layer ends
+
 
 def build_mesh(case: Case, nodes: int) -> Mesh:
     domain = case.domain
@@ -182,6 +184,11 @@ def check_positions(case: Case, mesh: Mesh, in_degrees: bool) -> None:
         raise case.refuse("flow.kind", 'a 1D flow is uniform. Use kind = "uniform".')
     if case.flow.kind == "river" and mesh.dimension > 1:
         raise case.refuse("flow.kind", "a river is 1D. Give a domain such as box = [[0], [1000]].")
+    if case.search:
+        _check_search(case, mesh.dimension)
+        lower, upper = np.array(case.search.corners) - mesh.origin
+        if (lower > mesh.extent + mesh.slack).any() or (upper < -mesh.slack).any():
+            raise case.refuse("search.box", "lies outside the domain. Move it.")
     sought = " ".join(key for key, prior in case.uncertain().items() if prior.truth is None)
     for name, source in case.true().sources.items():
         if not source.placed:
@@ -198,15 +205,48 @@ def check_positions(case: Case, mesh: Mesh, in_degrees: bool) -> None:
             )
 
 
+def check_above_ground(case: Case) -> None:
+    """The places of a site under a wind."""
+    nominal: Any = case.nominal()
+    heights = {"flow.height": nominal.flow.height}
+    for name, source in nominal.sources.items():
+        if len(source.centre or ()) != 3:
+            raise case.refuse(f"sources.{name}", "needs a `centre` of x, y and the height above the ground.")
+        heights[f"sources.{name}.centre"] = source.centre[2]
+    if case.search:
+        _check_search(case, 3)
+        lower, upper = case.search.corners
+        heights["search"] = lower[2] if lower[2] < 0 else upper[2]
+    for key, height in heights.items():
+        if not 0 <= height * case.metre <= HIGHEST:
+            raise case.refuse(key, f"needs a height above the ground, from 0 to {HIGHEST:g} m. Correct it.")
+    if (nominal.flow.roughness or 0) > nominal.flow.height / 4:
+        raise case.refuse("flow.roughness", "must be far below flow.height: about 0.03 m for grass.")
+    if not nominal.flow.scale > 0:
+        raise case.refuse("flow.scale", "must be positive for a wind. Correct it.")
+
+
+def _check_search(case: Case, dimension: int) -> None:
+    assert case.search is not None
+    if (count := len(case.search.corners[0])) != dimension:
+        remedy = "Give search.height" if count == 2 and dimension == 3 else "Correct it"
+        raise case.refuse("search.box", f"has {count} coordinates, but the site is {dimension}D. {remedy}.")
+
+
 def holds(mesh: Mesh, points: Array) -> Array:
     return locate(mesh, points - mesh.origin)[0] >= 0
 
 
 def read_places(
-    reader: Reader, given: Any, key: str, sheet: str | None, mesh: Mesh, aquifer: Aquifer | None
+    reader: Reader, given: Any, key: str, sheet: str | None, mesh: Mesh | None, aquifer: Aquifer | None
 ) -> tuple[Sites, Table]:
-    """A table of sites, which must lie in the domain. In a MODFLOW model, lines end at the water table."""
-    sites, table = read_sites(reader, given, key, mesh.dimension, sheet)
+    """A table of sites, which must lie in the domain, or with no `mesh` above the ground. In a MODFLOW model, lines end at the water table."""
+    sites, table = read_sites(reader, given, key, mesh.dimension if mesh else 3, sheet)
+    if mesh is None:
+        heights = np.array([sites.start[:, 2], sites.end[:, 2]]) * reader.case.metre
+        remedy = f"needs z as its height above the ground, from 0 to {HIGHEST:g} m. Correct it."
+        table.require(((heights > 0) & (heights <= HIGHEST)).all(0), "sensor", remedy)
+        return sites, table
     if aquifer and mesh.dimension == 3:
         (start, first), (end, second) = aquifer.settled(sites.start), aquifer.settled(sites.end)
         table.require(

@@ -24,6 +24,7 @@ from .geometry import holds
 from .modflow import Aquifer
 from .stencil import Stencil
 from .water import PerCell
+from .weather import Weather
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,8 @@ class Site:
 
     `tables` holds what the case's other tables gave, by key: histories at the time nodes, fields at the
     mesh's vertices, and coefficients in its cells. `doses` are the histories whole. `case` has its positions
-    in the `plane`, if there
-    is one, and `given` is the case as the user wrote it. A site has either a `mesh` or the user's own
-    `maps`.
+    in the `plane`, if there is one, and `given` is the case as the user wrote it. A site has either a `mesh`
+    or the user's own `maps`.
     """
 
     case: Case
@@ -48,6 +48,10 @@ class Site:
     placed: int = 0
     """How many of `sites` hold a sensor. The rest are candidates, or places to predict at."""
     aquifer: Aquifer | None = None
+    weather: Weather | None = None
+    """Over open ground, where the mesh is only a plan of the site."""
+    set_aside: dict[str, int] = field(default_factory=dict)
+    """How many readings the wind does not explain, by cause."""
     changes: bool = False
     """Whether the flow changes in time."""
     variation: float | None = None
@@ -71,6 +75,10 @@ class Site:
     def mesh(self) -> Mesh:
         assert self.domain is not None
         return self.domain
+
+    @property
+    def dimension(self) -> int:
+        return 3 if self.weather else self.mesh.dimension
 
     @property
     def degree(self) -> int:
@@ -118,7 +126,10 @@ class Site:
 
     def holds_sources(self, scores: Array) -> bool:
         centres = list(self.centres(scores).values())
-        return not centres or bool(holds(self.mesh, np.array(centres)).all())
+        return not centres or bool(self.holds(np.array(centres)).all())
+
+    def holds(self, points: Array) -> Array:
+        return points[:, 2] >= 0 if self.weather else holds(self.mesh, points)
 
     def truth(self) -> Array | None:
         """The true histories, end to end, if every unknown source has one."""

@@ -16,6 +16,7 @@ from ..site import Site
 from . import summaries
 from .diagnostics import Findings
 from .output import digest
+from .places import with_places
 from .setting import Setting
 
 
@@ -39,11 +40,12 @@ def assess(site: Site, setting: Setting, posteriors: dict[str, Posterior]) -> Re
     parameters = summaries.keyed_table({key: draws[..., None] for key, draws in numbers.items()})
     found.residuals()
     found.sources(next(iter(tables.values()))[0])
+    found.search()
     found.model_error(setting.ideal)
     projection = posteriors["projected"].projection if "projected" in posteriors else None
     histories = np.split(first.histories, max(len(names), 1), axis=2)
     visible = np.where(form.seen, 1.0, np.nan)
-    return Results(
+    results = Results(
         title=site.case.title,
         clock=site.clock,
         sources=sources,
@@ -67,8 +69,8 @@ def assess(site: Site, setting: Setting, posteriors: dict[str, Posterior]) -> Re
         diagnostics=found.figures | {"dropped_readings": site.measured.dropped if site.measured else 0},
         predictions=summaries.prediction_table(site, fit) if site.predicted else None,
         spectrum=_spectrum(fit) if site.case.initial.infer else None,
-        location=summaries.location_table(site, numbers) if numbers else None,
     )
+    return with_places(results, site, form, first.search)
 
 
 def _spectrum(fit: Fit) -> Array:

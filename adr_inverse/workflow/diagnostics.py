@@ -17,11 +17,12 @@ from ..inference.errors import DISPERSION, SPEED, STAY, STORAGE, estimates_backg
 from ..inference.formulation import Formulation
 from ..inference.posterior import Fit, Posterior
 from ..site import Site
-from .summaries import summary
+from .summaries import stretches, summary
 
 MOST_LISTED = 5
 MOST_ROWS = 30
 UNCONSTRAINED_SHARE = 0.7  # of the prior's sd
+BLIND_SPOT = 100.0
 POOR_PREDICTION = 2.0
 NOTABLE = {SPEED: ("speed", 1.02), DISPERSION: ("dispersion", 1.15)}  # factors, beyond which they are named
 
@@ -49,7 +50,12 @@ class Findings:
         if self.form.is_gaussian:
             return physical
         totals, nodes = Mixing.of(posterior.totals), Mixing.of(posterior.histories, with_ess=False).r_hat
-        for labels, own in (([*numbers], physical), ([f"the total of '{name}'" for name in names], totals)):
+        judged = [([*numbers], physical), ([f"the total of '{name}'" for name in names], totals)]
+        if posterior.search:
+            sought = Mixing.of(posterior.search.monitored)
+            judged.append((["the search's total", *["the place of what it finds"] * 3], sought))
+            self.figures |= {"search_r_hat": sought.r_hat, "search_ess": sought.ess}
+        for labels, own in judged:
             reasons += [
                 f"{labels[at]} has R-hat {own.r_hat[at]:.2f} and {own.ess[at]:.0f} effective samples"
                 for at in np.flatnonzero(own.failures())
@@ -84,13 +90,13 @@ class Findings:
         for at, name in enumerate(self.form.maps.sources):
             nodes, counted = self.form.maps.nodes, self.posterior.periods.weights[at] > 0
             blind = self._blind(at)
-            self.unconstrained[name] = _stretches(nodes, blind)
+            self.unconstrained[name] = stretches(nodes, blind)
             if not self.form.seen[at]:
                 self.warnings.append(
                     f"No sensor sees '{name}', so it has no history and no total. Check the flow's "
                     "direction, or add a sensor downstream of it."
                 )
-            elif periods := _stretches(nodes, blind & counted):
+            elif periods := stretches(nodes, blind & counted):
                 self.warnings.append(
                     f"The readings do not constrain '{name}' from "
                     f"{', '.join(self.when(*period) for period in periods[:MOST_LISTED])}. There the "
@@ -104,6 +110,18 @@ class Findings:
                     f"{self.when(negative['time'][negative['mean'].idxmin()])}. If it cannot be negative, "
                     "the model is wrong there and so is the history's shape: set nonnegative = true."
                 )
+
+    def search(self) -> None:
+        search, asked = self.posterior.search, self.site.case.search
+        if not (search and asked):
+            return
+        if np.mean(search.counts == asked.most) > 0.05 and asked.most > 1:
+            self.warnings.append(f"The search found as many sources as it may, {asked.most}. Raise search.most.")
+        if (share := np.mean(search.smallest > BLIND_SPOT * np.quantile(search.smallest, 0.1, method="lower"))) > 0.02:
+            self.notes.append(
+                f"In {share:.0%} of the search's box a leak would have to be over {BLIND_SPOT:g} times larger to show "
+                "than where the sensors see best. search.csv has the smallest for each place."
+            )
 
     def _blind(self, at: int) -> Array:
         """The nodes that the readings barely feel, or at which a Matérn prior is hardly narrowed."""
@@ -270,6 +288,7 @@ class Findings:
                 self.notes.append(text)
         elif (
             self.site.maps is None
+            and not self.site.weather
             and case.sensors.operator == "point"
             and not case.model_error
             and len(histories)
@@ -334,8 +353,3 @@ class Findings:
             )
         table = pd.DataFrame(projection.trade_off)
         return table.assign(chosen=table["directions"] == projection.directions)
-
-
-def _stretches(nodes: Array, chosen: Array) -> list[tuple[float, float]]:
-    edges = np.flatnonzero(np.diff(np.r_[False, chosen, False])).reshape(-1, 2)
-    return [(float(nodes[start]), float(nodes[stop - 1])) for start, stop in edges if stop - start > 1]

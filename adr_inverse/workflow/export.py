@@ -7,8 +7,8 @@ from typing import Any
 from ..case import Case
 from ..inference.errors import stated_in_full, transport_errors
 from ..maps import Maps
+from .air import model_of
 from .job import checked_site, job
-from .model import Model
 from .output import Folder, Output
 
 
@@ -17,9 +17,9 @@ def export(case: Case | str | os.PathLike[str], out: Folder = None, *, comm: Any
     with job(comm) as team:
         site = checked_site(case, "export", team)
         output = Output(out, ("maps.npz",), site.files, team)
-        model = Model(site.nominal(), team)
+        model = model_of(site, team)
         whole: dict[str, Any] = {}
-        if site.case.initial.known is None:
+        if site.case.initial.known is None and not site.weather:
             space = model.problem.space
             whole = {
                 "initial_map": model.gathered(model.initial_map),

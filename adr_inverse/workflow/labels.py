@@ -18,12 +18,14 @@ _KINDS = {
     "discharge": r"flow\.(discharge|wells\..*)",
     "diffusivity": r"transport\.diffusivity.*|flow\.viscosity",
     "frequency": r"(transport|discrepancy)\.(storage\.)?(decay|exchange).*",
-    "length": r"transport\.(\w+_dispersivity|thickness).*|flow\.heads.*|.*(\.width|\.centre\[\d\])",
+    "length": r"transport\.(\w+_dispersivity|thickness).*|flow\.(heads.*|height|roughness)|.*(\.width|\.centre\[\d\])",
     "area": r"(transport|flow)\.area.*",
     "time": r"(?!initial).*(\.length|\.stay)",
     "concentration": r"(boundaries|initial)\..*",
     "reading": r"readings\.(noise_sd|background|(drift|offsets)\.sd)|discrepancy\.sd",
 }
+_FIXED = dict.fromkeys(("readings.noise_turn", "discrepancy.turn", "discrepancy.direction"), "degree")
+_FIXED |= {"discrepancy.stability": "K", "discrepancy.roughness": "m"}
 
 
 def labels_of(case: Case) -> dict[str, str]:
@@ -49,7 +51,7 @@ def labelled(results: Results, site: Site, maps: Maps) -> Results:
     labels, plane = labels_of(site.case), site.plane
     changes: dict[str, Any] = {}
     if labels:
-        inlets = dict(zip(maps.sources, maps.interior == 0, strict=True))
+        inlets = dict.fromkeys(results.samples, False) | dict(zip(maps.sources, maps.interior == 0, strict=True))
         rates, totals = (
             {name: labels[kinds[inlet]] for name, inlet in inlets.items()}
             for kinds in ({True: "concentration", False: "rate"}, {True: "exposure", False: "mass"})
@@ -58,7 +60,7 @@ def labelled(results: Results, site: Site, maps: Maps) -> Results:
 
         def of_key(key: str) -> str:
             kinds = (kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, key))
-            return own.get(key) or labels.get(next(kinds, ""), "")
+            return own.get(key) or _FIXED.get(key) or labels.get(next(kinds, ""), "")
 
         columns: dict[str, Any] = {
             "sources": ("source", rates),
@@ -72,10 +74,12 @@ def labelled(results: Results, site: Site, maps: Maps) -> Results:
         for name, kind in (uniform | dict.fromkeys(("predictions", "initial"), "concentration")).items():
             if (table := getattr(results, name)) is not None:
                 changes[name] = table.assign(unit=labels[kind])
+        if results.search_map is not None:
+            changes["search_map"] = results.search_map.assign(unit=labels["rate"])
     results = replace(results, units=labels, **changes)
     changes = {
         name: in_degrees(site, own)
-        for name in ("location", "initial")
+        for name in ("location", "initial", "found", "search_map")
         if (own := getattr(results, name)) is not None
     }
     if plane and plane.geographic:

@@ -26,6 +26,7 @@ SNAPSHOTS = 11
 MOST_ADJOINT_SITES = 100
 FEW_SOURCES = 3
 CHECK_TOLERANCE = 1e-4
+LATTICE_TOLERANCE = 1e-5
 LARGEST_CHECK = {1: 200_000, 2: 60_000, 3: 40_000}  # unknowns, for a few sources
 
 
@@ -50,7 +51,7 @@ class Model:
         self._own: dict[Any, Any] = {}
 
     def varied(self, case: Case) -> "Model":
-        return Model(replace(self.site, case=case), self.team, self._shared)
+        return type(self)(replace(self.site, case=case), self.team, self._shared)
 
     def space(self, degree: int) -> "Space":
         from ..pde.space import Grid, Space
@@ -287,23 +288,27 @@ class Model:
         if case.sensors.operator != "point":
             return maps
         size = sizes.unknowns(len(mesh.points), mesh.dimension, self.site.degree + 1)
-        cheap = size * max(len(case.sources) / FEW_SOURCES, 1) <= LARGEST_CHECK[mesh.dimension]
+        sweeps = len(case.sources) + len(self.site.sites) * bool(case.search)
+        cheap = size * max(sweeps / FEW_SOURCES, 1) <= LARGEST_CHECK[mesh.dimension]
         # In a steady flow the unknown sources' responses are stretched in time instead.
         speed = SPEED in errors and (self.site.changes or case.time.scheme == "galerkin" or maps.offset.any())
         names = ["slower", "faster"] * bool(speed) + ["narrower", "wider"] * (DISPERSION in errors)
-        names += ["finer"] * bool(cheap and self.columns and not self.site.changes and not case.model_error)
+        names += ["finer"] * bool(cheap and (self.columns or case.search) and not self.site.changes and not case.model_error)
         return replace(maps, variants={name: self.variant(name) for name in names})
+
+    def roughly(self, variant: str | None) -> "Discretisation":
+        """One of the `VARIANTS`, or the model itself, to a tolerance that does for a difference or a lattice."""
+        tolerance = max(self.case.solver.tolerance, CHECK_TOLERANCE if variant else LATTICE_TOLERANCE)
+        other = self.varied(self.case.replace({"solver.method": "auto", "solver.tolerance": tolerance}))
+        return other._discretise(int(variant == "finer"), VARIANTS.get(variant or "", (1.0, 1.0)))
 
     def variant(self, name: str) -> Array:
         """[source_map, offset, level] for one of the `VARIANTS`."""
 
         def compute() -> Arrays:
-            case = self.case
-            loose = {"solver.method": "auto", "solver.tolerance": max(case.solver.tolerance, CHECK_TOLERANCE)}
-            other = self.varied(case.replace(loose))
-            problem = other._discretise(int(name == "finer"), VARIANTS[name])
-            unknown, known = np.split(other._responses(problem, False)["readings"], [self.columns], axis=1)
-            level = problem.level() if case.initial.known is None else np.zeros(len(known))
+            problem = self.roughly(name)
+            unknown, known = np.split(self._responses(problem, False)["readings"], [self.columns], axis=1)
+            level = problem.level() if self.case.initial.known is None else np.zeros(len(known))
             return {name: np.column_stack([unknown, known.sum(1), level])}
 
         return self.stages.result(f"Solving a {name} variant of the model", self.stages.sources, compute)[

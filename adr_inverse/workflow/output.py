@@ -28,6 +28,7 @@ RUN_FILES = (
     "predictions.csv",
     "initial.csv",
     "location.csv",
+    "search.csv",
     "fields",
 )
 ABANDONED_AFTER = 24 * 3600  # seconds

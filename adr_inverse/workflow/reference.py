@@ -11,7 +11,7 @@ from ..maps import Maps
 from ..parallel import Team
 from ..progress import stage
 from ..site import Site, prepare
-from .model import Model
+from .air import model_of
 
 _TABLES = ("domain", "flow", "transport", "boundaries", "sources")
 
@@ -71,7 +71,7 @@ def learn(site: Site, reference: Site, team: Team) -> LearnedError:
     samples are needed only for numbers that have priors. Those that both models share take one value."""
     keys = list({**site.case.uncertain(), **reference.case.uncertain()})
     rng = np.random.default_rng([site.case.inference.seed, 4])
-    models = [Model(each.nominal(), team.alone() if keys else team) for each in (reference, site)]
+    models = [model_of(each, team.alone() if keys else team) for each in (reference, site)]
 
     def own(each: Site, scores: Array) -> Array:
         return scores[[keys.index(key) for key in each.case.uncertain()]]

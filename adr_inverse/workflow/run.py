@@ -1,6 +1,7 @@
 """Infer the sources, and whatever else the case leaves unknown."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,11 @@ from ..maps import Maps
 from ..parallel import Team
 from ..results import Results
 from ..site import Site
+from .air import model_of, with_wind
 from .assessment import assess
-from .fields import with_site
+from .fields import scene_of, with_site
 from .job import checked_site, dense_work, job
 from .labels import labelled
-from .model import Model
 from .output import RUN_FILES, Folder, Output
 from .setting import Setting
 
@@ -30,7 +31,8 @@ def run(
         wanted = {
             "predictions": site.predicted,
             "initial": site.case.initial.infer,
-            "location": site.case.uncertain_places(),
+            "location": site.case.uncertain_places() or site.case.search,
+            "search": site.case.search,
         }
         output = Output(
             out, RUN_FILES, site.files, team, [f"{name}.csv" for name in wanted if not wanted[name]]
@@ -47,13 +49,15 @@ def run(
 
 
 def run_site(site: Site, team: Team, with_fields: bool) -> Results:
-    model = Model(site.nominal(), team) if site.maps is None else None
+    model = model_of(site, team) if site.maps is None else None
     setting = Setting.of(site, model) if model else Setting.of_maps(site)
     with dense_work(team, setting.form.maps, setting.form.is_gaussian):
-        posteriors = infer(setting.form, setting.physics, team)
-        results = team.first(lambda: assess(site, setting, posteriors))
-    first = next(iter(posteriors.values()))
-    results = with_site(results, site, model, first, with_fields) if model else results
+        form, posteriors = infer(setting.form, setting.physics, team)
+        results = team.first(lambda: assess(site, replace(setting, form=form), posteriors))
+    if model and site.weather:
+        results = with_wind(replace(results, scene=scene_of(model)), site)
+    elif model:
+        results = with_site(results, site, model, next(iter(posteriors.values())), with_fields)
     return labelled(results, site, setting.form.maps)
 
 

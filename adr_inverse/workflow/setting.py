@@ -12,8 +12,9 @@ from ..inference.formulation import Formulation
 from ..inference.observations import Observations
 from ..maps import Maps
 from ..site import Site
+from .air import AirModel, model_of
 from .model import Model, error_shape
-from .physics import physics_of
+from .physics import Roaming
 from .reference import LearnedError, learn, reference_site
 
 
@@ -31,7 +32,7 @@ class Setting:
         case, team, uncertain = site.case, model.team, bool(site.case.uncertain())
         reference = reference_site(site, "run", team) if case.model_error else None
         maps, real = model.maps(with_fields=not uncertain), reference or site
-        true = Model(replace(real, case=real.case.true()), team) if reference or uncertain else model
+        true = model_of(replace(real, case=real.case.true()), team) if reference or uncertain else model
         needed = site.measured is None or "best" in case.inference.methods
         true_error = true.true_error()["readings"] if needed else np.zeros(len(site.rows))
         made = None if site.measured else true.maps(true is model, with_error=False)
@@ -44,9 +45,13 @@ class Setting:
             return cls(
                 formulate(site, maps, form.observations.combined(weights, centres)), None, ideal.source_map
             )
-        if uncertain:
-            return cls(form, physics_of(site, model, form.errors, learned))
-        return cls(formulate(site, model.with_variants(maps, form.errors), form.observations, learned))
+        if isinstance(model, AirModel):
+            return cls(replace(form, plumes=model.plumes))
+        roaming = Roaming(site, model)
+        if roaming.numbers:
+            form = replace(form, maps=roaming.added_to(form.maps, model))
+            return cls(form, roaming.physics(form.errors, learned))
+        return cls(formulate(site, roaming.completed(model, maps, form.errors), form.observations, learned))
 
     @classmethod
     def of_maps(cls, site: Site) -> "Setting":
@@ -69,9 +74,15 @@ def formulate(
     on = np.ones((len(maps.sources), len(maps.nodes)))
     for row, name in zip(on, maps.sources, strict=True):
         row[:] = site.tables.get(f"sources.{name}.on", 1.0)
-    if learned is None:
-        return Formulation(site.case, maps, observations, on, np.zeros((0, 0, 0)))
-    return Formulation(site.case, learned.correct(maps), observations, on, learned.directions())
+    return Formulation(
+        site.case,
+        learned.correct(maps) if learned else maps,
+        observations,
+        on,
+        learned.directions() if learned else np.zeros((0, 0, 0)),
+        search_on=site.tables.get("search.on", np.ones(len(maps.nodes))),
+        second=1 / site.clock.seconds,
+    )
 
 
 def observe(site: Site, true_maps: Maps | None, true_error: Array) -> Observations:

@@ -12,11 +12,11 @@ from ..maps import unpack
 from ..parallel import Team
 from ..results import Fields, Simulation
 from ..site import Site
+from .air import model_of
 from .fields import combine, scene_of, source_fields
 from .job import checked_site, job
 from .labels import labels_of
 from .masses import mass_budget
-from .model import Model
 from .output import Folder, Output
 from .setting import observe
 
@@ -30,7 +30,7 @@ def simulate(case: Case | str | os.PathLike[str], out: Folder = None, *, comm: A
             ("readings.csv", "stencil.csv", "fields"),
             site.files,
             team,
-            ["stencil.csv"] * (not site.stencil),
+            ["stencil.csv"] * (not site.stencil) + ["fields"] * bool(site.weather),
         )
         simulation = simulate_site(site, team)
 
@@ -51,7 +51,7 @@ def simulate_site(site: Site, team: Team) -> Simulation:
     site = replace(
         site, case=site.case.true().replace(known | unsaid), tables=site.tables | known, doses=doses
     )
-    model, vertices = Model(site, team), len(site.mesh.points)
+    model, vertices = model_of(site, team), len(site.mesh.points)
     maps, state = model.maps(with_fields=True, with_error=False), model.true_error(model.snapshots)
     values = observe(site, maps, state["readings"]).value
     stamps = maps.time - site.case.sensors.after_stamp * maps.window
@@ -70,6 +70,8 @@ def simulate_site(site: Site, team: Team) -> Simulation:
             None if stencil is None else stencil.assign(unit=labels["reading"], time_unit=labels["time"])
         )
     scene = team.share(scene_of(model))
+    if site.weather:
+        return Simulation(readings, scene, None, list(site.warnings))
 
     def fields() -> Fields:
         initial = combine(unpack("fields", state), len(model.snapshots), np.ones((1, 1)), vertices)

@@ -9,14 +9,14 @@ from scipy.special import ndtr
 
 from ..arrays import Array
 from ..bayes import Gaussian
-from ..case.inputs import AXES
+from ..case.sections import Source
 from ..inference.formulation import Formulation
 from ..inference.posterior import Fit, Law, Posterior
 from ..site import Site
 
 STATISTICS = ["mean", "sd", "lower", "upper"]
+TIMING = ["source", "event", *STATISTICS]
 RELEASING = 0.05  # of a history's peak: above it, the source counts as on
-BINS = {1: 120, 2: 60, 3: 24}
 
 
 def summary(law: Law) -> dict[str, Array]:
@@ -31,6 +31,15 @@ def summary(law: Law) -> dict[str, Array]:
 def keyed_table(laws: Mapping[str, Law], key: str = "key") -> pd.DataFrame:
     rows = [[name, *(float(value[0]) for value in summary(law).values())] for name, law in laws.items()]
     return pd.DataFrame(rows, columns=[key, *STATISTICS])
+
+
+def period(nodes: Array, weights: Array) -> tuple[float, ...] | None:
+    return tuple(nodes[weights > 0][[0, -1]].tolist()) if weights.any() else None
+
+
+def stretches(nodes: Array, chosen: Array) -> list[tuple[float, float]]:
+    edges = np.flatnonzero(np.diff(np.r_[False, chosen, False])).reshape(-1, 2)
+    return [(float(nodes[start]), float(nodes[stop - 1])) for start, stop in edges if stop - start > 1]
 
 
 def _above(law: Law, limits: Array) -> Array:
@@ -61,7 +70,7 @@ def history_tables(
         "exceedance": _above(law, limits) * seen,
         # A Matérn process is never exactly zero, so its prior has settled that question.
         "probability": _above(law, np.array([np.nan if own.gaussian else 0 for own in form.sources])) * seen,
-        "period": [tuple(nodes[own > 0][[0, -1]].tolist()) if own.any() else None for own in weights],
+        "period": [period(nodes, own) for own in weights],
         "budget": _budgets(posterior, form) if posterior.fit else None,
     }
     return pd.DataFrame(histories), pd.DataFrame({"method": method, "source": list(names)} | totals)
@@ -80,21 +89,39 @@ def _budgets(posterior: Posterior, form: Formulation) -> list[dict[str, float] |
     ]
 
 
+def release_rows(
+    name: str, source: Source, draws: Array, nodes: Array, weights: Array, visible: Array, allowed: Array
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A source's mean rate while on; and when it started and stopped, in the `draws` with a release. Events
+    count only at the nodes that are `visible`."""
+    weights = weights * (visible | source.constant | source.gaussian)
+    rate = draws / np.where(allowed > 0, allowed, 1) * (weights > 0)
+    on = rate > RELEASING * np.maximum(rate.max(1, keepdims=True), 0)
+    counted = on | bool(source.on or source.constant or (source.gaussian and not source.nonnegative))
+    found = (draws * counted) @ weights / np.maximum(counted @ (weights * allowed), 1e-300)
+    ends = {}
+    if not source.gaussian and len(on := on[on.any(1)]):
+        ends = {"start": nodes[on.argmax(1), None], "stop": nodes[::-1][on[:, ::-1].argmax(1), None]}
+    timing = keyed_table(ends, "event").assign(source=name)[TIMING]
+    return keyed_table({name: found[:, None] * (1 if weights.any() else np.nan)}, "source"), timing
+
+
 def release_tables(form: Formulation, posterior: Posterior) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Each source's mean rate while on; and when it started and stopped, in the draws with a release."""
-    nodes, rates, timing = form.maps.nodes, {}, []
+    """The `release_rows` of all named sources."""
     draws = posterior.histories.reshape(np.prod(posterior.histories.shape[:2]), *form.on.shape)
-    for at, (name, source) in enumerate(zip(form.maps.sources, form.sources, strict=True)):
-        own, weights, allowed = draws[:, at], posterior.periods.weights[at], form.on[at]
-        rate = own / np.where(allowed > 0, allowed, 1) * (weights > 0)
-        on = rate > RELEASING * np.maximum(rate.max(1, keepdims=True), 0)
-        counted = on | bool(source.on or source.constant or (source.gaussian and not source.nonnegative))
-        found = (own * counted) @ weights / np.maximum(counted @ (weights * allowed), 1e-300)
-        rates[name] = found[:, None] * (1 if form.seen[at] else np.nan)
-        if not source.gaussian and len(on := on[on.any(1)]):
-            ends = {"start": nodes[on.argmax(1), None], "stop": nodes[::-1][on[:, ::-1].argmax(1), None]}
-            timing += [[name, *row] for row in keyed_table(ends).to_numpy()]
-    return keyed_table(rates, "source"), pd.DataFrame(timing, columns=["source", "event", *STATISTICS])
+    weights, visible = posterior.periods.weights, posterior.periods.visible
+    rows = [
+        release_rows(name, source, draws[:, at], form.maps.nodes, weights[at], visible[at], form.on[at])
+        for at, (name, source) in enumerate(zip(form.maps.sources, form.sources, strict=True))
+    ]
+    rates, timing = keyed_table({}, "source"), pd.DataFrame(columns=TIMING)
+    return stacked([rates, *(own for own, _ in rows)]), stacked([timing, *(own for _, own in rows)])
+
+
+def stacked(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """With the first one's columns. Empty ones would spoil the others' types."""
+    filled = [own for own in tables if len(own)] or tables[:1]
+    return pd.concat(filled, ignore_index=True).reindex(columns=tables[0].columns)
 
 
 def accuracy(history: pd.DataFrame) -> dict[str, float]:
@@ -111,47 +138,3 @@ def accuracy(history: pd.DataFrame) -> dict[str, float]:
 def prediction_table(site: Site, fit: Fit) -> pd.DataFrame:
     rows = site.rows.take(slice(-site.predicted, None))
     return pd.DataFrame({"sensor": site.sites.names[rows.site], "time": rows.time} | summary(fit.predictions))
-
-
-def location_table(site: Site, draws: dict[str, Array]) -> pd.DataFrame | None:
-    """A histogram of each uncertain position, smoothed as much as best predicts each chain from the
-    others."""
-    from scipy.ndimage import gaussian_filter
-
-    tables = []
-    for name, source in site.case.nominal().sources.items():
-        if not (
-            keys := {key: axis for key, (own, axis) in site.case.uncertain_places().items() if own == name}
-        ):
-            continue
-        points, bins = np.stack([draws[key] for key in keys], axis=-1), BINS[len(keys)]
-        low, size = points.min((0, 1)), np.ptp(points, axis=(0, 1)) + 1e-12
-        low, size = low - 0.15 * size, 1.3 * size / bins
-        cells = np.ravel_multi_index(
-            tuple(np.moveaxis((points - low) // size, -1, 0).astype(int)), [bins] * len(keys)
-        )
-        counts = np.array([np.bincount(own, minlength=bins ** len(keys)) for own in cells], dtype=float)
-        options = [
-            gaussian_filter(counts.reshape(-1, *[bins] * len(keys)), [0, *[width] * len(keys)]).reshape(
-                counts.shape
-            )
-            for width in bins * np.geomspace(0.004, 0.08, 8)
-        ]
-        smooth = max(options, key=lambda own: np.sum(counts * np.log(own.sum(0) - own + 1e-3))).sum(0)
-        kept = np.flatnonzero(smooth > 1e-4 * smooth.max())
-        probability, axes = smooth[kept] / smooth[kept].sum(), list(keys.values())
-        centres, sizes = (
-            np.tile(np.array(source.centre), (len(kept), 1)),
-            np.zeros((len(kept), site.mesh.dimension)),
-        )
-        centres[:, axes] = low + size * (np.transpose(np.unravel_index(kept, [bins] * len(keys))) + 0.5)
-        sizes[:, axes] = size
-        order, in_region = np.argsort(-probability, kind="stable"), np.zeros(len(kept), dtype=bool)
-        in_region[order] = np.cumsum(probability[order]) - probability[order] < 0.95
-        columns = dict(zip(AXES, centres.T, strict=False)) | dict(
-            zip(("dx", "dy", "dz"), sizes.T, strict=False)
-        )
-        tables.append(
-            pd.DataFrame({"source": name, **columns, "probability": probability, "in_region": in_region})
-        )
-    return pd.concat(tables, ignore_index=True) if tables else None

@@ -61,7 +61,7 @@ def test_gliding_gives_the_truncated_normal():
 @pytest.mark.parametrize("constant", [False, True])
 def test_the_chain_on_events_matches_importance_sampling_from_their_prior(constant):
     rng, nodes = np.random.default_rng(1), np.linspace(0, 1, 11)
-    source = events.Source(nodes, np.ones(11), 1.0, 1.0, constant)
+    source = events.Source(nodes, np.ones(11), 1.0, 1.0, constant, 0.1)
     forward = np.exp(-(((np.array([[0.2], [0.5], [0.8]]) - nodes) / 0.15) ** 2)) / 4
     precision, pull = forward.T @ forward, forward.T @ [0.5, 2.0, 0.0]
 
