@@ -17,7 +17,7 @@ class View:
     """One source's readings, gain · (matrix @ history). `matrix` is (rows, nodes).
 
     Under a wind it is sparse and only averages the history. `sway` is then what `gain` changes by when the
-    wind turns by a degree.
+    wind turns by the plume's angular sd.
     """
 
     matrix: Any
@@ -92,7 +92,7 @@ class Air:
     direction: float = 0.0
     """Degrees clockwise, by which the wind differs from the vane."""
     speed: float = 1.0
-    """A factor on the measured speed and friction velocity."""
+    """A factor on the speed that carries a plume, for the anemometer's height and the profile's form."""
     stability: float = 0.0
     """The temperature scale θ* in kelvin, where no heat flux was measured. Positive in stable air."""
     roughness: float = 0.03
@@ -100,9 +100,10 @@ class Air:
 
 
 class Plumes(Protocol):
-    """The sources' plumes under a wind record. `unmeasured` names the columns that it mostly lacks."""
+    """The sources' plumes under a wind record. `unmeasured` names the columns that it mostly lacks. A plume begins about `displacement` away from its source, along each axis of the ground."""
 
     unmeasured: set[str]
+    displacement: float
     typical: float
 
     def under(

@@ -10,25 +10,25 @@ from ..compiled import compiled
 
 DISTANCES = 128  # of a table, evenly spaced in the fourth root
 UPWIND = 4.0  # widths of the source, at which its table begins
-TURN = math.radians(7.0)  # over which the sway is taken, since a plume's edge is far from linear
-REACH = 5.0  # sds, beyond which a plume is nothing
-_PER_SD = 256
-_BELL = np.exp(-0.5 * (np.arange(int(REACH) * _PER_SD + 2) / _PER_SD) ** 2) / math.sqrt(2 * math.pi)
+REACH = 4.5  # sds, beyond which a plume is nothing
+_PER_SD = 64
+# The standard normal density, with zeros as far as a turn can take it.
+_BELL = np.exp(-0.5 * (np.arange(int(REACH + 3.5) * _PER_SD) / _PER_SD) ** 2)
+_BELL = np.maximum(_BELL - math.exp(-(REACH**2) / 2), 0) / math.sqrt(2 * math.pi)
 
 
 @compiled
-def _bell(sds: float) -> float:
-    """The standard normal density."""
-    place = min(abs(sds), REACH) * _PER_SD
-    at = int(place)
-    return _BELL[at] + (place - at) * (_BELL[at + 1] - _BELL[at]) - _BELL[-2]
+def _bell(place: float) -> float:
+    """At so many `_PER_SD`ths of an sd. Unsigned indices spare the test for negative ones."""
+    at = np.uint32(place)
+    return _BELL[at] + (place - at) * (_BELL[at + np.uint32(1)] - _BELL[at])
 
 
 @compiled
 def path_points(
     starts: Array, ends: Array, source: Array, width: float, step: float, heights: Array
 ) -> tuple[Array, Array, Array]:
-    """A quadrature along each sensor: where its points begin, each one's (x, y, weight) from the source, and
+    """A quadrature along each sensor: where its points begin, their x, y from the source and their weights as rows, and
     the nearest of the `heights`. Seen from the source, points are about `step` radians apart at most."""
     first, points, levels = np.zeros(len(starts) + 1, np.int64), [(0.0, 0.0, 0.0)][:0], [0][:0]
     between = (heights[1:] + heights[:-1]) / 2
@@ -51,7 +51,7 @@ def path_points(
             if (angle := after) >= last:
                 break
         first[sensor + 1] = len(points)
-    return first, np.array(points), np.array(levels)
+    return first, np.array(points).T.copy().astype(np.float32), np.array(levels).astype(np.uint32)
 
 
 @compiled
@@ -64,34 +64,42 @@ def plume(
     schmidt: float,
     farthest: float,
 ) -> Array:
-    """For each pair of a sensor and a period: the reading, and its change per radian of the wind's turn.
+    """For each pair of a sensor and a period: the reading, and its change when the wind turns by the plume's sd. That is taken over such a turn each way, since a plume's edge is far from linear.
 
     `table` is (roughness, stability, heights, distances up to `farthest`). A period's row holds its place on
     the first two axes, the sine and cosine of its heading, its plume's angular sd, and a factor.
     """
     (first, points, levels), result = path, np.zeros((len(pairs), 2))
+    single, one = np.float32, np.uint32(1)
+    places, sds, turns, weights = np.empty((4, np.diff(first).max()), np.float32)
+    stretch, shift, square = single(1 / (schmidt * farthest)), single(UPWIND * width / farthest), single(width**2)
     for pair in range(len(pairs)):
         sensor, period = pairs[pair, 0], pairs[pair, 1]
-        i, j = int(periods[period, 0]), int(periods[period, 1])
+        own = slice(first[sensor], first[sensor + 1])
+        east, north, share, level = points[0, own], points[1, own], points[2, own], levels[own]
+        sin, cos, slope = single(periods[period, 2]), single(periods[period, 3]), single(periods[period, 4])
+        # The roots first, in a loop that is vectorised.
+        for at in range(len(east)):
+            x, y = east[at] * sin + north[at] * cos, east[at] * cos - north[at] * sin
+            turn = slope * max(x, single(0))
+            per_sd = single(1) / np.sqrt(square + turn * turn)
+            places[at] = np.sqrt(np.sqrt(min(max(x * stretch + shift, single(0)), single(0.9999))))
+            sds[at], turns[at], weights[at] = y * per_sd, turn * per_sd, share[at] * per_sd
+        i, j = np.uint32(periods[period, 0]), np.uint32(periods[period, 1])
         p, q = periods[period, 0] - i, periods[period, 1] - j
         a, b, c, d = (1 - p) * (1 - q), (1 - p) * q, p * (1 - q), p * q
-        sin, cos, slope = periods[period, 2], periods[period, 3], periods[period, 4]
         value = sway = 0.0
-        for point in range(first[sensor], first[sensor + 1]):
-            x = points[point, 0] * sin + points[point, 1] * cos
-            y = points[point, 0] * cos - points[point, 1] * sin
-            shifted, ahead = x / schmidt + UPWIND * width, max(x, 0.0)
-            variance, beside = width * width + (slope * ahead) ** 2, max(abs(y) - TURN * ahead, 0.0)
-            if shifted <= 0 or beside * beside > REACH * REACH * variance:
+        for at in range(len(east)):
+            if places[at] == 0 or abs(sds[at]) > REACH + 1:
                 continue
-            place = min(math.sqrt(math.sqrt(shifted / farthest)), 0.99999) * (DISTANCES - 1)
-            k, h, per_sd = int(place), levels[point], 1 / math.sqrt(variance)
-            near = a * table[i, j, h, k] + b * table[i, j + 1, h, k]
-            near += c * table[i + 1, j, h, k] + d * table[i + 1, j + 1, h, k]
-            far = a * table[i, j, h, k + 1] + b * table[i, j + 1, h, k + 1]
-            far += c * table[i + 1, j, h, k + 1] + d * table[i + 1, j + 1, h, k + 1]
-            weight = points[point, 2] * per_sd * (near + (place - k) * (far - near))
-            value += weight * _bell(y * per_sd)
-            sway += weight * (_bell((y - TURN * ahead) * per_sd) - _bell((y + TURN * ahead) * per_sd))
-        result[pair, 0], result[pair, 1] = value * periods[period, 5], sway * periods[period, 5] / (2 * TURN)
+            place, h, y, turn = places[at] * (DISTANCES - 1.0), level[at], sds[at] * _PER_SD, turns[at] * _PER_SD
+            k = np.uint32(place)
+            near = a * table[i, j, h, k] + b * table[i, j + one, h, k]
+            near += c * table[i + one, j, h, k] + d * table[i + one, j + one, h, k]
+            far = a * table[i, j, h, k + one] + b * table[i, j + one, h, k + one]
+            far += c * table[i + one, j, h, k + one] + d * table[i + one, j + one, h, k + one]
+            weight = weights[at] * (near + (place - k) * (far - near))
+            value += weight * _bell(abs(y))
+            sway += weight * (_bell(abs(y - turn)) - _bell(abs(y + turn)))
+        result[pair, 0], result[pair, 1] = value * periods[period, 5], sway * periods[period, 5] / 2
     return result

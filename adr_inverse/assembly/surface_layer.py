@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ LEAST_WIDTH = 0.6  # m: the jet and the wake of a real source spread it by so mu
 ROUGHNESS_STEP = math.log(2.2)  # between two columns
 STABILITY_STEP, NEUTRAL = 0.45, 0.006  # the same for arcsinh(1 / (L · NEUTRAL))
 HEIGHT_STEP = 0.005  # of a sensor's logarithm, to which it is rounded; ten times that along a sloping beam
-EXTREMES = {"speed": (0.8, 1.25), "stability": (-2.0, 0.1), "roughness": (0.001, 0.8)}
+EXTREMES = {"stability": (-2.0, 0.1), "roughness": (0.001, 0.8)}
 
 
 def _lattice_place(roughness: Array, inverse_length: Array) -> Array:
@@ -61,6 +62,7 @@ class SurfaceLayer:
     def __init__(self, site: Site, solve: Callable[[Array, Array, Array], tuple[Array, Array]]) -> None:
         assert site.weather is not None
         self.site, self.case, self.metre = site, site.case.nominal(), site.case.metre
+        self._sought = self.case.search and self.case.search.source
         weather = site.weather.take(~site.weather.calm)
         shares = overlaps(*windows(site), weather.start, weather.end).tocoo()
         used, period = np.unique(shares.col, return_inverse=True)
@@ -79,9 +81,12 @@ class SurfaceLayer:
         self._factor = self._per_kilogram()
         self._averages = {name: self._average(name) for name in (*site.unknown_sources, SEARCH)}
         self._solve(solve)
-        self._table = functools.lru_cache(maxsize=32)(self._tabulate)
-        usual = self._periods(Air(), {})
-        self._step = float(np.clip(0.9 * np.quantile(usual[:, 4], 0.05), 0.02, 0.2))
+        # Most moves of a chain leave most of the work as it was.
+        self._table, self._usual, self._gains = (
+            functools.lru_cache(maxsize=32)(own) for own in (self._tabulate, self._periods, self._plume)
+        )
+        usual, self.displacement = self._periods(Air(), self._flow({})), LEAST_WIDTH / self.metre
+        self._step = float(np.clip(Air.spread * np.quantile(usual[:, 4], 0.05), 0.02, 0.2))
         self.typical = float(np.median(usual[:, 5])) / self._farthest**2
 
     def _solve(self, solve: Callable[[Array, Array, Array], tuple[Array, Array]]) -> None:
@@ -89,7 +94,7 @@ class SurfaceLayer:
         airs = [Air(**dict(zip(EXTREMES, own, strict=True))) for own in itertools.product(*EXTREMES.values())]
         priors = {key: own for key, own in self.site.case.uncertain().items() if key.startswith("flow.")}
         sides = [{key: prior.at(score) for key, prior in priors.items()} for score in (-3.0, 3.0)]
-        places = np.vstack([_lattice_place(*self._scales(air, own)[1:3]) for air in airs for own in sides])
+        places = np.vstack([_lattice_place(*self.weather.scales(air, *self._flow(own))[1:3]) for air in airs for own in sides])
         self._lowest = np.floor(places.min(0))
         self._shape = tuple((places.max(0) - self._lowest).astype(int) + 2)
         levels, speed, diffusivity = columns(self._lowest, self._shape)
@@ -134,40 +139,44 @@ class SurfaceLayer:
         table = crosswind_integrals(*self._columns, height, self._heights, distances, width)
         return table.reshape(*self._shape, *table.shape[1:])
 
-    def _scales(self, air: Air, numbers: dict[str, float]) -> tuple[Array, ...]:
+    def _flow(self, numbers: dict[str, float]) -> tuple[Any, ...]:
         scale, height, roughness = (
             numbers.get(f"flow.{key}", getattr(self.case.flow, key)) for key in ("scale", "height", "roughness")
         )
-        air = Air(**vars(air) | {"speed": air.speed * scale})
-        return self.weather.scales(air, self.metre * height, roughness and self.metre * roughness)
+        return scale, self.metre * height, roughness and self.metre * roughness
 
-    def _periods(self, air: Air, numbers: dict[str, float]) -> Array:
-        """The rows that `plume` takes."""
-        friction, roughness, inverse, sd_theta = self._scales(air, numbers)
+    def _periods(self, air: Air, flow: tuple[Any, ...]) -> Array:
+        """The rows that `plume` takes, with the vane's own heading and sd."""
+        friction, roughness, inverse, sd_theta = self.weather.scales(air, *flow)
         place = (_lattice_place(roughness, inverse) - self._lowest).clip(0, np.array(self._shape) - 1.00001)
-        heading = self.weather.heading + math.radians(air.direction)
-        return np.column_stack(
-            [place, np.sin(heading), np.cos(heading), air.spread * sd_theta, self._factor / friction]
-        )
+        heading = self.weather.heading
+        return np.column_stack([place, np.sin(heading), np.cos(heading), sd_theta, self._factor / friction])
+
+    def _plume(self, air: Air, flow: tuple[Any, ...], place: tuple[float, ...], width: float) -> Array:
+        """Each reading of a rate of one, and its sway: (2, rows)."""
+        periods = self._usual(Air(stability=air.stability, roughness=air.roughness), flow).copy()
+        sin, cos = math.sin(math.radians(air.direction)), math.cos(math.radians(air.direction))
+        periods[:, 2:5] = periods[:, 2:5] @ [[cos, -sin, 0], [sin, cos, 0], [0, 0, air.spread]]
+        path = path_points(*self._ends, np.array(place), width, self._step, self._heights)
+        table, farthest = self._table(place[2], width), self._farthest + 3 * UPWIND * width
+        return (self._mean @ plume(table, periods, self._pairs, path, width, air.schmidt, farthest)).T.copy()
 
     def under(
         self, air: Air, numbers: dict[str, float]
     ) -> tuple[Array, Array, Callable[[str, Array | None], View | None]]:
-        case, periods = self.case, self._periods(air, numbers)
+        case, shape = self.case, (replace(air, speed=1.0), self._flow(numbers))
 
         def view(name: str, place: Array | None) -> View | None:
-            source: Any = case.search.source if case.search and name == SEARCH else case.sources[name]
+            source: Any = self._sought if name == SEARCH else case.sources[name]
             key = f"sources.{name}."
             if place is None:
                 place = np.array([numbers.get(f"{key}centre[{at}]", source.centre[at]) for at in range(3)])
             if place[2] < 0:
                 return None
             width = max(self.metre * numbers.get(key + "width", source.width), LEAST_WIDTH)
-            path = path_points(*self._ends, self.metre * place, width, self._step, self._heights)
-            table, farthest = self._table(self.metre * place[2], width), self._farthest + 3 * UPWIND * width
-            found = self._mean @ plume(table, periods, self._pairs, path, width, air.schmidt, farthest)
-            found *= case.strength(source) * numbers.get(key + "strength", source.strength) / source.strength
-            return View(self._averages.get(name), found[:, 0].copy(), math.radians(1) * found[:, 1])
+            strength = case.strength(source) * numbers.get(key + "strength", source.strength) / source.strength
+            gain, sway = strength / air.speed * self._gains(*shape, tuple((self.metre * place).tolist()), width)
+            return View(self._averages.get(name), gain, sway)
 
         offset, sway = np.zeros((2, len(self.site.rows)))
         for name, rates in self._known_rates.items():

@@ -21,7 +21,7 @@ def priors(unmeasured: set[str], roughness_stated: bool) -> dict[str, Callable[[
         "schmidt": lambda score: usual.schmidt * 1.2**score,
         "spread": lambda score: usual.spread * spread**score,
         "direction": lambda score: 3.0 * score,
-        "speed": lambda score: 1.06**score,
+        "speed": lambda score: 1.08**score,
     }
     if "obukhov" in unmeasured:
         found["stability"] = lambda score: STABLEST * (1 - math.exp(score))
@@ -41,6 +41,7 @@ class AirResponses(Responses):
     ) -> None:
         super().__init__(maps, places, [f"discrepancy.{name}" for name in errors])
         self._plumes, self._numbers, self._priors = plumes, numbers, errors
+        self.unseen = [places.dimension + at for at, name in enumerate(errors) if name == "speed"]
 
     def _air(self, scores: Array) -> dict[str, float]:
         pairs = zip(self._priors.items(), scores[self.places.dimension :].tolist(), strict=True)

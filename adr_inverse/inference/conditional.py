@@ -181,9 +181,14 @@ class Conditional:
         return known + fluctuation, self.design.signal(known, self.coefficients)
 
     @cached_property
+    def noise_scores(self) -> Array:
+        """The true ones of the noise's sizes."""
+        return self.state.noise - self.model.noise.shift(self.readings[1], self.reference)
+
+    @cached_property
     def log_likelihood(self) -> float:
-        mean, signal = self.readings
-        return self.model.noise.log_likelihood(self.whitening.sizes, signal, self.state.outliers, mean)
+        (mean, signal), noise = self.readings, self.model.noise
+        return noise.log_likelihood(noise.sizes(self.noise_scores), signal, self.state.outliers, mean)
 
     @cached_property
     def correction(self) -> float:
@@ -196,7 +201,8 @@ class Conditional:
             return 0.0
         white = self._rows[:, -1] - self._rows[:, :-1] @ self.weights
         white -= self.whitening.field @ (self.field_sd * self.field)
-        return self.log_likelihood - self.whitening.covariance.log_normaliser + float(white @ white) / 2
+        squares = white @ white + self.state.noise @ self.state.noise - self.noise_scores @ self.noise_scores
+        return self.log_likelihood - self.whitening.covariance.log_normaliser + float(squares) / 2
 
     def walls(self) -> tuple[Array, Array]:
         """The walls as gaps + normals @ noise >= 0."""
@@ -216,7 +222,7 @@ class Conditional:
             own[: stop - start] = noise[start:stop]
             parts.append(replace(part, noise=own))
         other = object.__new__(Conditional)
-        drawn = ("noise", "weights", "field", "coefficients", "readings", "log_likelihood", "correction")
+        drawn = ("noise", "weights", "field", "coefficients", "readings", "noise_scores", "log_likelihood", "correction")
         vars(other).update({name: value for name, value in vars(self).items() if name not in drawn})
         other.state = replace(self.state, parts=tuple(parts), field=field)
         return other

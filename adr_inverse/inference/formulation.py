@@ -18,12 +18,12 @@ from ..case import Case
 from ..case.sections import Source
 from ..maps import Maps
 from ..views import SEARCH, Plumes
-from . import air, events
+from . import air, events, turbulence
 from .errors import estimates_background, stated_in_full, transport_errors
 from .kernels import Kernels
 from .mapped import Coding, MappedResponses, Solved, rounded
 from .model import Model, State
-from .noise import MISFIT_LENGTH, MISFIT_SHARE, MISFIT_TURN, SHARE, TURN, NoiseModel
+from .noise import NoiseModel
 from .observations import Observations
 from .posterior import Periods
 from .responses import Place, Places, Responses
@@ -284,17 +284,14 @@ class Formulation:
             Size(1e-3 * size, 5.0) if self.errors else ABSENT,
             Size(0.015, 3.0, cap=0.2) if self.errors else ABSENT,
             Size(span / 20, 2.5 if self.errors else 1.0, cap=span / 5),
-            ABSENT,
-            ABSENT,
             Size(0.05, 2.0, cap=0.5, chance=0.5) if self.errors else ABSENT,
         ]
-        if self.plumes and self.errors:
-            # A period holds few eddies, so the plume that it had is far from the mean one.
-            sizes[SHARE], sizes[MISFIT_SHARE] = Size(0.2, 3.0, cap=2.0), Size(0.1, 3.0, cap=1.0)
-            sizes[TURN], sizes[MISFIT_TURN] = Size(4.0, 3.0, cap=45.0), Size(2.0, 3.0, cap=30.0)
-            sizes[MISFIT_LENGTH] = Size(600 * self.second, 2.5)
         least = max(PRECISION * size, self.observations.resolution / 2 * (not observations.noise_stated))
-        return NoiseModel(observations, tuple(sizes), least * (not self.stated), not self.stated)
+        given = least * (not self.stated), not self.stated
+        if self.plumes and self.errors:
+            priors = turbulence.priors(sizes[0], size, span, self.second, self.case.readings.offsets)
+            return turbulence.Turbulence(observations, priors, *given, self.second)
+        return NoiseModel(observations, tuple(sizes), *given)
 
     @cached_property
     def field_directions(self) -> Array | None:

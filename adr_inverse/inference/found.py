@@ -1,6 +1,6 @@
 """What a search has found. Its draws have sources in no order, so they are grouped by their places."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,8 +17,21 @@ LISTED = 0.15  # the least probability of a source that is listed
 GATE = 4.5  # sds of a group, within which a place belongs to it
 
 
-def _seen(found: tuple[Sighting, ...]) -> list[Sighting]:
-    return [own for own in found if own.significance >= SEEN]
+def _seen(form: Formulation, sample: Sample) -> list[list[Sighting]]:
+    """For each draw of each chain. Under a wind, a source is a random way from where its plume begins, which no
+    reading can reveal."""
+    assert form.case.search is not None
+    rng, corners = np.random.default_rng([form.case.inference.seed, 11]), np.array(form.case.search.corners)
+    sd = form.plumes.displacement * np.array([1, 1, 0]) if form.plumes and form.errors else 0.0
+    return [
+        [
+            replace(own, place=np.clip(own.place + sd * rng.standard_normal(len(own.place)), *corners))
+            for own in draw.found
+            if own.significance >= SEEN
+        ]
+        for chain in sample.draws
+        for draw in chain
+    ]
 
 
 def monitored(form: Formulation, found: Sample) -> Array:
@@ -35,7 +48,7 @@ def monitored(form: Formulation, found: Sample) -> Array:
         weight = sum(each.significance**2 for each in sightings) or 1.0
         return np.r_[sum(each.history.sum() for each in sightings), moment[own.axes] / weight]
 
-    values = found.stacked(lambda draw: quantities(_seen(draw.found)))
+    values = np.reshape([*map(quantities, _seen(form, found))], (len(found.draws), len(found.draws[0]), -1))
     values[..., :1] *= accuracy_factors(form.accuracy, values.shape[:2], form.case.inference.seed)
     return values
 
@@ -89,7 +102,7 @@ def search_of(form: Formulation, sample: Sample) -> Search:
     model, shape = sample.model, (len(sample.draws), len(sample.draws[0]))
     slot = model.responses.places.slots[0]
     survey, axes = model.surveys[slot], model.responses.places.of[slot].axes
-    seen = [_seen(draw.found) for own in sample.draws for draw in own]
+    seen = _seen(form, sample)
     counts, sightings = np.array([len(own) for own in seen]), [each for own in seen for each in own]
     draw = np.repeat(np.arange(len(seen)), counts)
     places = np.reshape([each.place for each in sightings], (len(draw), survey.centres.shape[1]))

@@ -54,11 +54,12 @@ class Sighting:
 
 @dataclass(frozen=True)
 class Draw:
-    """`mean` and `signal` are those of the rows to be predicted. `log_density` is the log likelihood with
+    """`sizes` are the noise's. `mean` and `signal` are those of the rows to be predicted. `log_density` is the log likelihood with
     the weights integrated out, plus the log prior of the counts."""
 
     state: State
     coefficients: Array
+    sizes: Array
     mean: Array
     signal: Array
     log_density: float

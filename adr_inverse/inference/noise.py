@@ -1,14 +1,16 @@
 """What the sensors add to the modelled concentration: noise, outliers, drift, offsets, gains and misfit."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import ndtr
 
 from ..arrays import Array
 from ..compiled import compiled
-from .covariance import DRIFT, GAINS, MISFIT, OFFSETS, TERMS, Covariance
+from .covariance import DRIFT, GAINS, MISFIT, OFFSETS, Covariance, Processes
 from .observations import Observations
 from .sizes import Size
 
@@ -21,12 +23,11 @@ KEYS = (
     "discrepancy.sd",
     "discrepancy.share",
     "discrepancy.length",
-    "readings.noise_turn",
-    "discrepancy.turn",
     "readings.gains.sd",
 )
-FLOOR, SHARE, DRIFT_SD, DRIFT_LENGTH, OFFSETS_SD, MISFIT_SD, MISFIT_SHARE, MISFIT_LENGTH = range(8)
-TURN, MISFIT_TURN, GAINS_SD = range(8, len(KEYS))
+FLOOR, SHARE, DRIFT_SD, DRIFT_LENGTH, OFFSETS_SD, MISFIT_SD, MISFIT_SHARE, MISFIT_LENGTH, GAINS_SD = range(
+    len(KEYS)
+)
 OUTLIER_FACTORS = np.array([1, 6, 30, 300, 1e4, 1e6])  # on the noise's sd; the first is an ordinary reading
 OUTLIER_WEIGHTS = np.array([0.3, 0.35, 0.25, 0.05, 0.05])
 OUTLIER_PRIOR = (0.5, 50.0)  # the beta law of their share of the readings
@@ -37,33 +38,35 @@ FALSE_REPORTS = 0.002  # the chance that a reading is put on the wrong side of i
 def _parts(sizes: Array, shape: Array, least: float, signal: Array, outliers: Array) -> tuple[Array, ...]:
     """The processes' correlation times and weights, and the independent noise's variance."""
     lengths = np.array([sizes[DRIFT_LENGTH], 1e300, 1e300, sizes[MISFIT_LENGTH], sizes[MISFIT_LENGTH] / 3])
-    weights, white = np.empty((len(signal), TERMS)), np.empty(len(signal))
+    weights, white = np.empty((len(signal), len(lengths))), np.empty(len(signal))
     for i in range(len(signal)):
         weights[i, DRIFT], weights[i, OFFSETS] = sizes[DRIFT_SD], sizes[OFFSETS_SD]
-        carried, sway = signal[i, 0], signal[i, 1]
-        weights[i, MISFIT] = np.sqrt(
-            sizes[MISFIT_SD] ** 2 + (sizes[MISFIT_SHARE] * carried) ** 2 + (sizes[MISFIT_TURN] * sway) ** 2
-        )
+        carried = signal[i, 0]
+        weights[i, MISFIT] = np.sqrt(sizes[MISFIT_SD] ** 2 + (sizes[MISFIT_SHARE] * carried) ** 2)
         weights[i, GAINS], weights[i, MISFIT + 1] = sizes[GAINS_SD] * carried, weights[i, MISFIT]
         ordinary = sizes[FLOOR] ** 2 * shape[i] + least**2 + (sizes[SHARE] * carried) ** 2
-        ordinary += (sizes[TURN] * sway) ** 2
         white[i] = ordinary * OUTLIER_FACTORS[outliers[i]] ** 2
     return lengths, weights, white
 
 
 @dataclass(frozen=True)
 class NoiseModel:
-    """`priors` are those of the sizes `KEYS`. The floor is a multiple of the sd that the observations give.
+    """`priors` are those of the sizes `keys`. The floor is a multiple of the sd that the observations give.
 
     `precision` is a least sd, for the readings' rounding and the maps' tolerance. `outliers` says whether
     there may be any. In the methods, `outliers` index `OUTLIER_FACTORS`, and `signal` is (readings, 2): the
-    part of `mean` that the flow carried, and its change when the wind turns by a degree.
+    part of `mean` that the flow carried, and its change when the wind turns by the plume's sd.
     """
 
     observations: Observations
     priors: tuple[Size, ...]
     precision: float
     outliers: bool
+    keys: ClassVar[tuple[str, ...]] = KEYS
+    moves: ClassVar[int] = len(KEYS) + 2
+    """How many of the sizes a sweep moves."""
+    proportional: ClassVar[tuple[int, ...]] = ()
+    """The sizes whose scores follow the signal's own size, as `shift` says."""
 
     @cached_property
     def unknown(self) -> list[int]:
@@ -80,9 +83,13 @@ class NoiseModel:
         return np.flatnonzero(self.observations.censored)
 
     @cached_property
-    def _gaps(self) -> Array:
-        sensor, time = self.observations.sensor, self.observations.time
-        return np.r_[np.inf, np.where(sensor[1:] == sensor[:-1], np.diff(time), np.inf)]
+    def _processes(self) -> Processes:
+        return Processes.of_each_sensor(self.observations.sensor, self.observations.time)
+
+    @cached_property
+    def _lasting(self) -> Array:
+        """For each reading, the term that is its sensor's own level."""
+        return np.full(len(self.observations), OFFSETS)
 
     @cached_property
     def _shape(self) -> Array:
@@ -91,31 +98,53 @@ class NoiseModel:
     def sizes(self, scores: Array) -> Array:
         return np.array([size(score) for size, score in zip(self.priors, scores.tolist(), strict=True)])
 
+    def shift(self, signal: Array, reference: Array) -> Array:
+        """A state's scores of the sizes less the true ones. Many readings fix the noise itself far better than
+        the signal, so a state holds each share as that of the `reference`. The shift fades where a source comes
+        or goes. Any function of the signal would leave the posterior as it is."""
+        shift, norms = np.zeros(len(self.priors)), [own[:, 0] @ own[:, 0] for own in (signal, reference)]
+        if self.proportional and min(norms) > 0:
+            change = math.log(norms[0] / norms[1]) / 2
+            for index in self.proportional:
+                shift[index] = change * math.exp(-(change**2) * 2) / math.log(self.priors[index].factor)
+        return shift
+
+    def _terms(self, sizes: Array, signal: Array, outliers: Array) -> tuple[Array, ...]:
+        return _parts(sizes, self._shape, self.precision, signal, outliers)
+
     def ordinary_variance(self, sizes: Array, signal: Array) -> Array:
-        return _parts(sizes, self._shape, self.precision, signal, np.zeros(len(signal), np.int8))[2]
+        return self._terms(sizes, signal, np.zeros(len(signal), np.int8))[2]
+
+    def scatter(self, sizes: Array, signal: Array, covariance: Covariance) -> Array:
+        """The variance by which ordinary readings are expected to miss the fit."""
+        return self.ordinary_variance(sizes, signal)
+
+    def misfit_sd(self, sizes: Array, signal: Array) -> Array:
+        """By which a prediction may miss. `sizes` are (…, sizes) and `signal` is (…, rows, 2)."""
+        return np.hypot(sizes[..., [MISFIT_SHARE]] * signal[..., 0], sizes[..., [MISFIT_SD]])
 
     def covariance(self, sizes: Array, signal: Array, outliers: Array) -> Covariance:
         """Of the readings that were detected."""
-        lengths, weights, white = _parts(sizes, self._shape, self.precision, signal, outliers)
+        lengths, weights, white = self._terms(sizes, signal, outliers)
         white[self._censored] = np.inf
-        return Covariance(self._gaps, lengths, weights, white)
+        return Covariance(self._processes, lengths, weights, white)
 
     def gaussian_covariance(self, sizes: Array, signal: Array, outliers: Array) -> Covariance:
         """Of the `filled` readings, in which the non-detects are as uncertain as their limit, singly and
         together. It only guides the sampler's proposals."""
-        lengths, weights, white = _parts(sizes, self._shape, self.precision, signal, outliers)
+        lengths, weights, white = self._terms(sizes, signal, outliers)
         if len(self._censored):
             half = self.observations.filled[self._censored]
             white[self._censored] += self.observations.value[self._censored] ** 2
-            weights[self._censored, OFFSETS] += half
-        return Covariance(self._gaps, lengths, weights, white)
+            weights[self._censored, self._lasting[self._censored]] += half
+        return Covariance(self._processes, lengths, weights, white)
 
     def log_likelihood(self, sizes: Array, signal: Array, outliers: Array, mean: Array) -> float:
         """Each non-detect counts on its own, with the variance of all its errors."""
         covariance, excess = self.covariance(sizes, signal, outliers), self.observations.value - mean
         found, rows = covariance.log_density(excess), self._censored
         if len(rows):
-            variance = self.ordinary_variance(sizes, signal)[rows] + covariance.correlated_variance[rows]
+            variance = self.ordinary_variance(sizes, signal)[rows] + covariance.variance()[rows]
             found += np.log(
                 FALSE_REPORTS + (1 - 2 * FALSE_REPORTS) * ndtr(excess[rows] / variance**0.5)
             ).sum()

@@ -131,6 +131,8 @@ class Responses:
     def __init__(self, maps: Maps, places: Places, errors: list[str], more: int = 0) -> None:
         self.maps, self.places, self.errors, self.numbers = maps, places, errors, places.numbers
         self.dimension = places.dimension + len(errors) + more
+        self.unseen: list[int] = []
+        """The scores that a change of the rates can undo."""
 
     def values(self, scores: Array) -> dict[str, float]:
         """Of the errors."""

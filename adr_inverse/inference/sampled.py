@@ -59,13 +59,13 @@ def _fit(form: Formulation, found: Sample, totals: Array, weights: Array) -> Fit
     pairs, sums = found.thinned(FITTED_DRAWS), np.zeros((3, model.count))
     for chain, draw in pairs:
         given = Conditional(model, draw.state, chain.reference)
-        (mean, signal), sizes = given.readings, given.whitening.sizes
+        (mean, signal), sizes = given.readings, draw.sizes
         covariance = noise.covariance(sizes, signal, draw.state.outliers)
         pull = covariance.solve(noise.observations.value - mean)[:, None]
         drift, offsets, gains = (
             covariance.process_times(each, pull)[:, 0] for each in (DRIFT, OFFSETS, GAINS)
         )
-        sums += mean + drift + offsets + gains, noise.ordinary_variance(sizes, signal), drift + offsets
+        sums += mean + drift + offsets + gains, noise.scatter(sizes, signal, covariance), drift + offsets
     fitted, variance, baseline = sums / len(pairs)
     some = found.thinned(LINEAR_DRAWS)
     budgets, starts = [], []
@@ -132,9 +132,9 @@ def _estimates(form: Formulation, found: Sample) -> dict[str, Law]:
     baseline = form.baseline
 
     def values(draw: Draw) -> dict[str, float]:
-        state, sizes = draw.state, noise.sizes(draw.state.noise)
+        state, sizes = draw.state, draw.sizes.copy()
         sizes[errors.FLOOR] *= unit
-        row = {errors.KEYS[at]: sizes[at] for at in noise.unknown}
+        row = {noise.keys[at]: sizes[at] for at in noise.unknown}
         row |= {"readings.background": draw.coefficients[-2]} if baseline.background else {}
         row |= {"initial.prior.mean": draw.coefficients[-3]} if baseline.level.unknown else {}
         row |= {"initial.prior.sd": model.field_sd(state.field_sd)} if model.field_sd.unknown else {}
@@ -149,10 +149,9 @@ def _estimates(form: Formulation, found: Sample) -> dict[str, Law]:
 
 def _predictions(found: Sample, seed: int) -> Array:
     """What the model misses at the sensors, it misses elsewhere too."""
-    sizes = found.stacked(lambda draw: found.model.noise.sizes(draw.state.noise))
+    sizes = found.stacked(lambda draw: draw.sizes)
     signal, mean = found.stacked(lambda draw: draw.signal), found.stacked(lambda draw: draw.mean)
-    shares = sizes[..., None, [errors.MISFIT_SHARE, errors.MISFIT_TURN]]
-    sd = np.hypot(np.linalg.norm(shares * signal, axis=-1), sizes[..., [errors.MISFIT_SD]])
+    sd = found.model.noise.misfit_sd(sizes, signal)
     return mean + sd * np.random.default_rng([seed, 10]).standard_normal(mean.shape)
 
 

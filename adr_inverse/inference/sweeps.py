@@ -72,7 +72,8 @@ class Sweeper:
         if len(now.design.rest) > count:
             predicted = self.model.read(now.design, now.coefficients, now.field_sd * now.field)
         density = now.log_evidence + now.correction + self._log_prior(now)
-        return Draw(now.state, now.coefficients, predicted[0][count:], predicted[1][count:], density)
+        sizes = self.model.noise.sizes(now.noise_scores)
+        return Draw(now.state, now.coefficients, sizes, predicted[0][count:], predicted[1][count:], density)
 
     def _log_prior(self, given: Conditional) -> float:
         return self.model.log_prior(given.state, given.design)
@@ -219,6 +220,11 @@ class Sweeper:
         self._tune(
             name, self._accept(*self._at_transport(self._step(name, self.now.state.transport, name[1])[0]))
         )
+        if unseen := self.model.responses.unseen:
+            scores = self.now.state.transport.copy()
+            scores[unseen] = rng.standard_normal(len(unseen))
+            other, log_ratio = self._at_transport(scores)
+            self._accept(other, log_ratio + (scores @ scores - np.sum(self.now.state.transport**2)) / 2)
         if len(chain.modes) > 1:
             start, end = (chain.modes[at] for at in rng.permutation(len(chain.modes))[:2])
             self._accept(*self._at_transport(self.now.state.transport + np.nan_to_num(end - start)))
@@ -276,10 +282,13 @@ class Sweeper:
         now, noise = self.now, self.model.noise
         if not (noise.unknown or noise.outliers or (self.warmed < 1 and not noise.is_gaussian)):
             return
-        (mean, signal), scores, outliers = now.readings, now.state.noise, now.state.outliers
-        current, sizes = now.log_likelihood, now.whitening.sizes
+        (mean, signal), scores, outliers = now.readings, now.noise_scores, now.state.outliers
+        current, sizes = now.log_likelihood, noise.sizes(scores)
         moved = [index for index in noise.unknown if index == FLOOR or self.warmed >= EARLY]
-        for index in moved + [index for index in moved if index <= SHARE]:
+        moved += [index for index in moved if index <= SHARE]
+        if len(moved) > (most := noise.moves * (2 if self.warmed < 1 else 1)):
+            moved = self.rng.permutation(moved)[:most].tolist()
+        for index in moved:
             (other, log_ratio), trial = self._step(index, scores, index), sizes.copy()
             trial[index] = noise.priors[index](other[index])
             found = noise.log_likelihood(trial, signal, outliers, mean)
@@ -291,6 +300,7 @@ class Sweeper:
         reference = now.reference
         if self.warmed < 1:
             reference = reference + (signal - reference) * (1.0 if self.warmed < LATE else 0.15)
+        scores = scores + noise.shift(signal, reference)
         self.now = now.keeping_weights(
             replace(now.state, noise=scores, outliers=outliers), reference, self.rng
         )

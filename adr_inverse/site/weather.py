@@ -101,10 +101,10 @@ class Weather:
         }
         return {name for name, rows in lacking.items() if rows.mean() > 0.2}
 
-    def scales(self, air: Air, height: float, roughness: float | None) -> tuple[Array, Array, Array, Array]:
+    def scales(self, air: Air, scale: float, height: float, roughness: float | None) -> tuple[Array, Array, Array, Array]:
         """The friction velocity, the roughness length, the inverse Obukhov length and the direction's sd, for
-        an anemometer at that `height` and any stated `roughness`."""
-        speed, measured, unknown = air.speed * self.speed, air.speed * self.friction, np.isnan(self.friction)
+        speeds times `scale`, an anemometer at that `height` and any stated `roughness`."""
+        speed, measured, unknown = scale * self.speed, scale * self.friction, np.isnan(self.friction)
         ground = min(roughness or air.roughness, height / 4)
         friction = np.where(unknown, speed / profile(height, ground, 0.0), measured)
         warmth = np.where(np.isnan(self.heat), air.stability, -self.heat / friction)

@@ -23,6 +23,7 @@ MOST_LISTED = 5
 MOST_ROWS = 30
 UNCONSTRAINED_SHARE = 0.7  # of the prior's sd
 BLIND_SPOT = 100.0
+GROSS = 10.0  # sds
 POOR_PREDICTION = 2.0
 NOTABLE = {SPEED: ("speed", 1.02), DISPERSION: ("dispersion", 1.15)}  # factors, beyond which they are named
 
@@ -162,6 +163,8 @@ class Findings:
         """A fully stated case allows for none, so there they are the readings too far out for its noise."""
         chance, lines = self.fit.outlier, self.form.observations.line
         far = np.abs(self._white) > -ndtri(0.001 / len(chance)) if self.form.stated else chance > 0.5
+        if self.site.weather:  # turbulence has heavy tails, which are no fault of the readings
+            far = far & (self.table["residual"].abs().to_numpy() > GROSS)
         rows = {
             "row": np.nan if lines is None else lines,
             "probability": np.nan if self.form.stated else chance,

@@ -22,10 +22,9 @@ _KINDS = {
     "area": r"(transport|flow)\.area.*",
     "time": r"(?!initial).*(\.length|\.stay)",
     "concentration": r"(boundaries|initial)\..*",
-    "reading": r"readings\.(noise_sd|background|(drift|offsets)\.sd)|discrepancy\.sd",
+    "reading": r"readings\.(noise_sd|background|(drift|offsets|background)\.sd)|discrepancy\.sd",
 }
-_FIXED = dict.fromkeys(("readings.noise_turn", "discrepancy.turn", "discrepancy.direction"), "degree")
-_FIXED |= {"discrepancy.stability": "K", "discrepancy.roughness": "m"}
+_FIXED = {"discrepancy.direction": "degree", "discrepancy.stability": "K", "discrepancy.roughness": "m"}
 
 
 def labels_of(case: Case) -> dict[str, str]:

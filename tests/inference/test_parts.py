@@ -23,7 +23,6 @@ def test_the_covariance_matches_its_dense_form(seed, count):
     sensor, time = np.sort(rng.integers(3, size=count)), np.cumsum(rng.choice([0, 0.3, 1], count))
     lengths, weights, white = np.array([5, 1e300, 1e300, 2, 2 / 3]), rng.random((count, 5)), rng.random(count)
     weights[:, 4], white = weights[:, 3], white + 0.01
-    gaps = np.r_[np.inf, np.where(np.diff(sensor), np.inf, np.diff(time))]
     terms = [
         share
         * np.outer(own, own)
@@ -33,7 +32,7 @@ def test_the_covariance_matches_its_dense_form(seed, count):
     ]
     dense, ours, values = (
         sum(terms) + np.diag(white),
-        covariance.Covariance(gaps, lengths, weights, white),
+        covariance.Covariance(covariance.Processes.of_each_sensor(sensor, time), lengths, weights, white),
         rng.normal(size=count),
     )
     assert ours.log_density(values) == pytest.approx(stats.multivariate_normal(cov=dense).logpdf(values))
