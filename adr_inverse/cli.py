@@ -39,7 +39,8 @@ def _interval(row: dict[Any, Any]) -> str:
 
 @app.command
 def new(folder: Path, /, *, example: str | None = None) -> None:
-    """Write a case that runs as it stands. Examples: stream, gaining, aquifer, wellfield, gas, room, study."""
+    """Write a case that runs as it stands. Examples: stream, gaining, aquifer, wellfield, gas, room,
+    study."""
     case = api.new(folder) if example is None else api.new(folder, example)
     _say(f"Wrote {case}. Run it with: adr-inverse run {case} --out {folder / 'out'}")
 
@@ -80,7 +81,11 @@ def run(case: Path, /, *, out: Path) -> None:
         answers.append(f"sources in the search's box: {chances}")
         for row in results.found.to_dict("records"):
             keys = ("longitude", "latitude") if "longitude" in row else "xyz"
-            place = ", ".join(f"{key} = {row[key]:.{9 if abs(row[key]) > 1e3 or key not in 'xyz' else 4}g}" for key in keys if key in row)
+            place = ", ".join(
+                f"{key} = {row[key]:.{9 if abs(row[key]) > 1e3 or key not in 'xyz' else 4}g}"
+                for key in keys
+                if key in row
+            )
             answers.append(f"{row['source']} is at {place}")
     answers += [f"{row['key']}: {_interval(row)}" for row in results.parameters.to_dict("records")]
     _say(*_warn(results.warnings), *answers, f"Open {out / 'report.html'}")

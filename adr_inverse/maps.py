@@ -37,7 +37,8 @@ class Maps:
     `variants` hold [source_map, offset, level] for the `VARIANTS` of the model. For each source, `interior`
     is 1 if its history is a rate, 0 if it is an inlet's concentration and NaN if that is not known; `typical`
     is the concentration that a history of one would cause in a well-mixed domain. `units` are those of the
-    case that the maps were made from, if it stated any. `receptors` are those of the sources that roam, and are
+    case that the maps were made from, if it stated any. `receptors` are those of the sources that roam, and
+    are
     not saved.
     """
 

@@ -117,7 +117,8 @@ class Results:
     size zero."""
     found: pd.DataFrame | None = None
     """A search's sources, by falling probability: source, probability, x[, y[, z]]. Their rows in `sources`,
-    `totals`, `rates`, `timing` and `location` are given that they are there. In `samples` they are zero in the
+    `totals`, `rates`, `timing` and `location` are given that they are there. In `samples` they are zero in
+    the
     draws that lack them."""
     place_samples: dict[str, Array] = field(default_factory=dict)
     """Draws of each found source's place, or NaN: (chains, draws, axes)."""

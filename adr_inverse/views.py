@@ -43,7 +43,8 @@ class View:
 class Receptors:
     """The sensors' adjoint responses on a lattice of places, from which a map follows with no solve.
 
-    The map's distinct entries are `table` @ `fields`[place]. In a steady flow few are distinct, and `index` spreads them over the map. The lattice has these `axes`, and a point of it
+    The map's distinct entries are `table` @ `fields`[place]. In a steady flow few are distinct, and `index`
+    spreads them over the map. The lattice has these `axes`, and a point of it
     is `inside` the domain or not. `typical` is as in `Maps`, and so are the names of the `variants`.
     """
 
@@ -100,7 +101,8 @@ class Air:
 
 
 class Plumes(Protocol):
-    """The sources' plumes under a wind record. `unmeasured` names the columns that it mostly lacks. A plume begins about `displacement` away from its source, along each axis of the ground."""
+    """The sources' plumes under a wind record. `unmeasured` names the columns that it mostly lacks. A plume
+    begins about `displacement` away from its source, along each axis of the ground."""
 
     unmeasured: set[str]
     displacement: float

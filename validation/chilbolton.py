@@ -1,6 +1,7 @@
 """The weighed methane releases at Chilbolton, with the defaults.
 
-Usage: chilbolton.py DATA [pooled] [single] [timing] [search], where DATA holds chilbolton/source1 and source2.
+Usage: chilbolton.py DATA [pooled] [single] [timing] [search], where DATA holds chilbolton/source1 and
+source2.
 """
 
 import sys
@@ -69,12 +70,19 @@ def one_run(folder, job, release=None):
     if job == "timing":
         row["minutes"] = np.median(list(switches(results, releases)))
     if job == "search":
-        place, boxes = releases[["x", "y"]].iloc[0], results.location.query("source == 'found 1' and in_region")
+        place, boxes = (
+            releases[["x", "y"]].iloc[0],
+            results.location.query("source == 'found 1' and in_region"),
+        )
         inside = ((boxes[["x", "y"]] - place).abs() <= boxes[["dx", "dy"]].to_numpy() / 2).all(axis=1).any()
         row |= {"found": len(results.found), "one": results.count[1], "in region": inside}
         row["metres"] = np.linalg.norm(results.found[["x", "y"]].iloc[0] - place)
     converged = not any("not converged" in text for text in results.warnings)
-    return row | {"converged": converged, "draws": results.diagnostics["draws"], "seconds": time.time() - started}
+    return row | {
+        "converged": converged,
+        "draws": results.diagnostics["draws"],
+        "seconds": time.time() - started,
+    }
 
 
 if __name__ == "__main__":
@@ -83,7 +91,9 @@ if __name__ == "__main__":
     runs = {
         "pooled": [(folder, "known", None) for folder in folders],
         "single": [(folder, "known", number) for folder, number in singles],
-        "timing": [(folder, "timing", number) for folder, number in (*singles, *((own, None) for own in folders))],
+        "timing": [
+            (folder, "timing", number) for folder, number in (*singles, *((own, None) for own in folders))
+        ],
         "search": [(folder, "search", None) for folder in folders],
     }
     with ProcessPoolExecutor(2) as pool:

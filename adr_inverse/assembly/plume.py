@@ -28,7 +28,8 @@ def _bell(place: float) -> float:
 def path_points(
     starts: Array, ends: Array, source: Array, width: float, step: float, heights: Array
 ) -> tuple[Array, Array, Array]:
-    """A quadrature along each sensor: where its points begin, their x, y from the source and their weights as rows, and
+    """A quadrature along each sensor: where its points begin, their x, y from the source and their weights as
+    rows, and
     the nearest of the `heights`. Seen from the source, points are about `step` radians apart at most."""
     first, points, levels = np.zeros(len(starts) + 1, np.int64), [(0.0, 0.0, 0.0)][:0], [0][:0]
     between = (heights[1:] + heights[:-1]) / 2
@@ -64,7 +65,8 @@ def plume(
     schmidt: float,
     farthest: float,
 ) -> Array:
-    """For each pair of a sensor and a period: the reading, and its change when the wind turns by the plume's sd. That is taken over such a turn each way, since a plume's edge is far from linear.
+    """For each pair of a sensor and a period: the reading, and its change when the wind turns by the plume's
+    sd. That is taken over such a turn each way, since a plume's edge is far from linear.
 
     `table` is (roughness, stability, heights, distances up to `farthest`). A period's row holds its place on
     the first two axes, the sine and cosine of its heading, its plume's angular sd, and a factor.
@@ -72,7 +74,11 @@ def plume(
     (first, points, levels), result = path, np.zeros((len(pairs), 2))
     single, one = np.float32, np.uint32(1)
     places, sds, turns, weights = np.empty((4, np.diff(first).max()), np.float32)
-    stretch, shift, square = single(1 / (schmidt * farthest)), single(UPWIND * width / farthest), single(width**2)
+    stretch, shift, square = (
+        single(1 / (schmidt * farthest)),
+        single(UPWIND * width / farthest),
+        single(width**2),
+    )
     for pair in range(len(pairs)):
         sensor, period = pairs[pair, 0], pairs[pair, 1]
         own = slice(first[sensor], first[sensor + 1])
@@ -92,7 +98,12 @@ def plume(
         for at in range(len(east)):
             if places[at] == 0 or abs(sds[at]) > REACH + 1:
                 continue
-            place, h, y, turn = places[at] * (DISTANCES - 1.0), level[at], sds[at] * _PER_SD, turns[at] * _PER_SD
+            place, h, y, turn = (
+                places[at] * (DISTANCES - 1.0),
+                level[at],
+                sds[at] * _PER_SD,
+                turns[at] * _PER_SD,
+            )
             k = np.uint32(place)
             near = a * table[i, j, h, k] + b * table[i, j + one, h, k]
             near += c * table[i + one, j, h, k] + d * table[i + one, j + one, h, k]

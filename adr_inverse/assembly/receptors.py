@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,16 +11,15 @@ import numpy as np
 import scipy.sparse as sparse
 from scipy.special import ive
 
-from ..arrays import Array, groups, truncated_svd
+from ..arrays import Array, groups
 from ..meshing.locate import locate
 from ..meshing.mesh import Mesh
 from ..views import Receptors
-from .bundle import Bundle
 from .discretisation import Discretisation
-from .steady import SteadySweeps
+from .steady import Kernel, SteadySweeps
 from .varying import VaryingSweeps
 
-TOLERANCE = 3e-6  # of the largest response, which is at the sensor itself
+TOLERANCE = 2e-5  # of the largest response, which is at the sensor itself
 REACH = 4.5  # widths of a footprint
 CHUNK = 2e7  # entries
 
@@ -40,7 +40,8 @@ def _spacing(mesh: Mesh, degree: int) -> float:
 
 @dataclass(frozen=True)
 class Footprints:
-    """A normal footprint at each point of a lattice, as point masses at `samples` that `weights` combine along
+    """A normal footprint at each point of a lattice, as point masses at `samples` that `weights` combine
+    along
     each axis. `samples` takes moments in the cells to those points."""
 
     axes: tuple[Array, ...]
@@ -50,7 +51,9 @@ class Footprints:
     strength: float
 
     @classmethod
-    def of(cls, problem: Discretisation, axes: tuple[Array, ...], width: float, strength: float) -> "Footprints":
+    def of(
+        cls, problem: Discretisation, axes: tuple[Array, ...], width: float, strength: float
+    ) -> "Footprints":
         from scipy.ndimage import distance_transform_edt
 
         mesh, space, lines, weights, own = problem.mesh, problem.space, [], [], []
@@ -82,9 +85,9 @@ class Footprints:
         samples = sparse.csr_array((values.ravel(), columns.ravel(), starts), shape=(len(cell), size))
         return cls(axes, inside[tuple(own)], samples, weights, strength)
 
-    def read(self, moments: Array) -> Array:
-        """Adjoint fields, as weights on the cells' moments, (moments, fields), at each of the lattice's points."""
-        values = (self.samples @ moments).reshape(*(own.shape[1] for own in self.weights), -1)
+    def read(self, supplies: Any, fields: Array) -> Array:
+        """Adjoint fields, (unknowns, fields), at each of the lattice's points."""
+        values = ((self.samples @ supplies.T) @ fields).reshape(*(own.shape[1] for own in self.weights), -1)
         for axis, weights in enumerate(self.weights):
             values = np.moveaxis(np.tensordot(weights, values, (1, axis)), 0, axis)
         return self.strength * values.reshape(self.inside.size, -1)
@@ -97,19 +100,20 @@ def receptors(
     `index`. In one that changes, both are None."""
     count = len(problem.site.rows) * len(problem.site.clock.nodes) if first is None else len(first)
     parts: dict[str, list[tuple[Any, Array]]] = {name: [] for name in footprints}
-    for coefficients, moments, tabulate in _by_node(problem) if first is None else _by_sensor(problem, first):
+    for block in _by_node(problem) if first is None else _by_sensor(problem, first):
         # The rank that the readings need, and then the rank that the lattice needs.
-        _, sizes, right = truncated_svd(coefficients, 1e-12)
+        sizes, right = _principal(block.coefficients, 0.1 * TOLERANCE)
+        basis = block.basis.T @ (right * sizes)
         for name, own in footprints.items():
-            fields = own.read(moments) @ (right.T * sizes)
-            values, vectors = np.linalg.eigh(fields.T @ fields)
-            kept = vectors[:, values > TOLERANCE**2 * values.max(initial=0)]
-            entries, table = tabulate(right.T / sizes @ kept)
-            fields = fields @ kept
+            fields = own.read(block.supplies, basis)
+            kept = _principal(fields, TOLERANCE)[1]
+            table, fields = block.tabulate(right / sizes @ kept), fields @ kept
             felt = np.abs(table) @ np.abs(fields).max(0) > 0.01 * TOLERANCE * np.abs(fields).max(initial=0)
-            block = sparse.coo_array(table[felt])
-            block = sparse.csr_array((block.data, (entries[felt][block.row], block.col)), (count, table.shape[1]))
-            parts[name].append((block.tocsc(), fields.astype(np.float32)))
+            some = sparse.coo_array(table[felt])
+            spread = sparse.csc_array(
+                (some.data, (block.entries[felt][some.row], some.col)), (count, table.shape[1])
+            )
+            parts[name].append((spread, fields.astype(np.float32)))
     return {
         name: Receptors(
             own.axes,
@@ -123,56 +127,80 @@ def receptors(
     }
 
 
-type Block = tuple[Array, Array, Any]
-"""Responses as coefficients times fields; the fields as weights on the cells' moments; and a function that takes
-a projection of the coefficients to the entries that they serve, and those entries' own."""
+def _principal(matrix: Array, tolerance: float) -> tuple[Array, Array]:
+    """Its singular values above `tolerance` times the largest, and their right vectors."""
+    values, vectors = np.linalg.eigh(matrix.T @ matrix)
+    kept = values > tolerance**2 * values.max(initial=0)
+    return np.sqrt(values[kept]), vectors[:, kept]
 
 
-def _by_sensor(problem: Discretisation, first: Array) -> Iterator[Block]:
+@dataclass(frozen=True)
+class _Block:
+    """Adjoint states `coefficients` @ `basis`, of which some of the map's `entries` are made. `tabulate`
+    takes a
+    projection of the coefficients to those entries' own. `supplies` are the transport's."""
+
+    coefficients: Array
+    basis: Array
+    supplies: Any
+    entries: Array
+    tabulate: Callable[[Array], Array]
+
+
+def _by_sensor(problem: Discretisation, first: Array) -> Iterator[_Block]:
     sweeps, observer, nodes = problem.sweeps, problem.observer, len(problem.site.clock.nodes)
     assert isinstance(sweeps, SteadySweeps)
     (row, node), supplies = np.divmod(first, nodes), problem.transport.supplies()
     wanted = groups(observer.site[row])
     kernels = sweeps.kernels(sweeps.system.adjoint(), observer.probes[list(wanted)].toarray())
 
-    def tabulate(kernel: Any, entries: Array, projection: Array) -> tuple[Array, Array]:
+    def tabulate(kernel: Kernel, entries: Array, projection: Array) -> Array:
         table, rows = np.zeros((len(entries), projection.shape[1])), np.unique(row[entries])
         for some in np.array_split(rows, 1 + int(len(rows) * nodes * 5 * projection.shape[1] / CHUNK)):
             own = np.isin(row[entries], some)
             matrix = kernel.matrix(observer.weights[some], projection)
             table[own] = matrix[some.searchsorted(row[entries[own]]), node[entries[own]]]
-        return entries, table
+        return table
 
     for entries, kernel in zip(wanted.values(), kernels, strict=True):
-        moments = supplies.T @ (kernel.basis * sweeps.system.free).T
-        yield kernel.coefficients.reshape(-1, len(kernel.basis)), moments, functools.partial(tabulate, kernel, entries)
+        coefficients, basis = (
+            kernel.coefficients.reshape(-1, len(kernel.basis)),
+            kernel.basis * sweeps.system.free,
+        )
+        yield _Block(coefficients, basis, supplies, entries, functools.partial(tabulate, kernel, entries))
 
 
-def _by_node(problem: Discretisation) -> Iterator[Block]:
+def _by_node(problem: Discretisation) -> Iterator[_Block]:
     """Streamline upwinding, which changes with the flow, is taken at the node's own time."""
     sweeps, count = problem.sweeps, len(problem.site.rows)
     assert isinstance(sweeps, VaryingSweeps)
     per_step, nodes = sweeps.grid.per_step, len(sweeps.grid.nodes)
-    bundles: dict[int, Bundle] = {}
+    sums: dict[int, list[tuple[Array, Array]]] = defaultdict(list)
     supplies: dict[int, Any] = {}
 
-    def finished(node: int) -> Block:
-        coefficients, basis = bundles.pop(node).parts()
-        entries = nodes * np.arange(count) + node
-        return coefficients, supplies.pop(node).T @ basis.T, lambda projection: (entries, coefficients @ projection)
+    def add(node: int, coefficients: Array, fields: Array) -> None:
+        # Between two compressions the sweep only appends coefficients, so the fields can be summed.
+        if sums[node] and np.array_equal(last := sums[node][-1][0], coefficients[:, : last.shape[1]]):
+            fields[: last.shape[1]] += sums[node].pop()[1]
+        sums[node].append((coefficients, fields))
+
+    def finished(node: int) -> _Block:
+        coefficients, fields = zip(*sums.pop(node), strict=True)
+        whole, entries = np.hstack(coefficients), nodes * np.arange(count) + node
+        return _Block(
+            whole, np.vstack(fields) * sweeps.system.free, supplies.pop(node), entries, whole.__matmul__
+        )
 
     for at, coefficients, _, pulled in sweeps.adjoint_steps(problem.observer):
         if not at:
             break
         node, part = divmod(at - 1, per_step)
         later = (part + np.arange(2)) / per_step
-        for own, shares in ((node, 1 - later), (node + 1, later)):
-            if own not in bundles:
-                bundles[own] = Bundle(problem.team, count, pulled.shape[2], TOLERANCE, growth=3)
-            bundles[own].add(coefficients, np.tensordot(shares, pulled, 1) * sweeps.system.free)
+        add(node, coefficients, np.tensordot(1 - later, pulled, 1))
+        add(node + 1, coefficients, np.tensordot(later, pulled, 1))
         if node + 1 not in supplies:
             supplies[node + 1] = problem.transport.supplies()
         if not part:
             supplies[node] = problem.transport.supplies()
             yield finished(node + 1)
-    yield from map(finished, list(bundles))
+    yield from map(finished, list(sums))

@@ -47,7 +47,10 @@ def crosswind_integrals(
     levels: Array, rates: Array, shapes: Array, source: float, heights: Array, distances: Array, width: float
 ) -> Array:
     """(columns, heights, distances), for a source at one height with this sd along the wind."""
-    heights, column = np.r_[source, heights].clip(levels[:, :1], levels[:, -1:]), np.arange(len(levels))[:, None]
+    heights, column = (
+        np.r_[source, heights].clip(levels[:, :1], levels[:, -1:]),
+        np.arange(len(levels))[:, None],
+    )
     below = (levels[:, None, 1:-1] < heights[..., None]).sum(2)
     share = ((heights - levels[column, below]) / np.diff(levels)[column, below])[..., None]
     modes = (1 - share) * shapes[column, below] + share * shapes[column, below + 1]
@@ -94,7 +97,13 @@ class SurfaceLayer:
         airs = [Air(**dict(zip(EXTREMES, own, strict=True))) for own in itertools.product(*EXTREMES.values())]
         priors = {key: own for key, own in self.site.case.uncertain().items() if key.startswith("flow.")}
         sides = [{key: prior.at(score) for key, prior in priors.items()} for score in (-3.0, 3.0)]
-        places = np.vstack([_lattice_place(*self.weather.scales(air, *self._flow(own))[1:3]) for air in airs for own in sides])
+        places = np.vstack(
+            [
+                _lattice_place(*self.weather.scales(air, *self._flow(own))[1:3])
+                for air in airs
+                for own in sides
+            ]
+        )
         self._lowest = np.floor(places.min(0))
         self._shape = tuple((places.max(0) - self._lowest).astype(int) + 2)
         levels, speed, diffusivity = columns(self._lowest, self._shape)
@@ -121,7 +130,8 @@ class SurfaceLayer:
         on, node = periods.ravel().searchsorted(middle) % 2, edges.searchsorted(middle) - 1
         share = np.bincount(node, on * np.diff(cuts), len(nodes)) / np.diff(edges)
         pieces = sparse.csr_array(
-            (on / np.maximum(share[node], 1e-300), (np.arange(len(node)), node)), shape=(len(node), len(nodes))
+            (on / np.maximum(share[node], 1e-300), (np.arange(len(node)), node)),
+            shape=(len(node), len(nodes)),
         )
         return overlaps(*windows(site), cuts[:-1], cuts[1:]) @ pieces
 
@@ -141,7 +151,8 @@ class SurfaceLayer:
 
     def _flow(self, numbers: dict[str, float]) -> tuple[Any, ...]:
         scale, height, roughness = (
-            numbers.get(f"flow.{key}", getattr(self.case.flow, key)) for key in ("scale", "height", "roughness")
+            numbers.get(f"flow.{key}", getattr(self.case.flow, key))
+            for key in ("scale", "height", "roughness")
         )
         return scale, self.metre * height, roughness and self.metre * roughness
 
@@ -174,8 +185,12 @@ class SurfaceLayer:
             if place[2] < 0:
                 return None
             width = max(self.metre * numbers.get(key + "width", source.width), LEAST_WIDTH)
-            strength = case.strength(source) * numbers.get(key + "strength", source.strength) / source.strength
-            gain, sway = strength / air.speed * self._gains(*shape, tuple((self.metre * place).tolist()), width)
+            strength = (
+                case.strength(source) * numbers.get(key + "strength", source.strength) / source.strength
+            )
+            gain, sway = (
+                strength / air.speed * self._gains(*shape, tuple((self.metre * place).tolist()), width)
+            )
             return View(self._averages.get(name), gain, sway)
 
         offset, sway = np.zeros((2, len(self.site.rows)))

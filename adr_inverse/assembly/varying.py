@@ -98,8 +98,10 @@ class VaryingSweeps:
         return Response(readings, fields, accounts[: columns - len(states)] if booked else None)
 
     def adjoint_steps(self, observer: Observer) -> Iterator[tuple[int, Array, Array, Array]]:
-        """Back from the last reading, for each time of the grid: the readings as coefficients of functionals of
-        the state before the step that ends there, and of a load at the step's two ends. Time zero has no step."""
+        """Back from the last reading, for each time of the grid: the readings as coefficients of functionals
+        of
+        the state before the step that ends there, and of a load at the step's two ends. Time zero has no
+        step."""
         count, weights = len(observer.site), observer.weights.tocsc()
         bundle = self._bundle(count)
         for at in tracked(range(observer.weights.indices.max(), -1, -1), "adjoint time steps"):

@@ -41,9 +41,7 @@ class Plane:
         corners = case.domain.box or (case.search.corners if case.search and case.flow.is_wind else None)
         if crs.is_projected and corners and len(corners[0]) > 1:
             projection = pyproj.Proj(crs)
-            place = projection(
-                *np.mean(corners, axis=0)[:2] / cls(crs, per_metre)._per_unit, inverse=True
-            )
+            place = projection(*np.mean(corners, axis=0)[:2] / cls(crs, per_metre)._per_unit, inverse=True)
             if abs((stretch := projection.get_factors(*place).parallel_scale) - 1) > MOST_STRETCH:
                 problem = f"its lengths at the box are {stretch:.3g} times the true ones."
                 raise case.refuse("domain.crs", f"{problem} Use a local system such as UTM.")

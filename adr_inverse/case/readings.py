@@ -32,7 +32,9 @@ class Measured:
 
     def take(self, index: Array) -> "Measured":
         sd, line = (None if own is None else own[index] for own in (self.sd, self.line))
-        return Measured(self.rows.take(index), self.value[index], self.censored[index], sd, line, self.dropped)
+        return Measured(
+            self.rows.take(index), self.value[index], self.censored[index], sd, line, self.dropped
+        )
 
 
 def read_readings(reader: Reader, names: Array) -> Measured:

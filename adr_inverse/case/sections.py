@@ -308,7 +308,8 @@ class Search(Section):
         require(len(lower) == len(upper), "the corners of `box` need the same number of coordinates")
         require(lower != upper, "`box` is a single point; name a source there instead")
         require(
-            self.height is None or len(lower) == 2, "`height` goes with a `box` of two coordinates; remove one"
+            self.height is None or len(lower) == 2,
+            "`height` goes with a `box` of two coordinates; remove one",
         )
         return self
 

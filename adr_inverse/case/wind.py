@@ -53,7 +53,7 @@ def read_wind(reader: Reader) -> pd.DataFrame:
     rows = pd.DataFrame({"vx": velocity[:, 0], "vy": velocity[:, 1]} | columns, index=table.cells.index)
     if not (filled := ~np.isnan(velocity).any(1)).any():
         raise InputError(f"{table.origin}: no row has both components of the wind. Fill them in.")
-    rows = _in_periods(reader, table.take(filled), rows[filled])
+    rows = _in_periods(reader, table.take(filled), rows.loc[filled])
     if (rows["end"] - rows["start"]).median() * seconds < 0.75 * SHORTEST_PERIOD:
         reader.note(table, "its rows are averaged to minutes.")
         rows = _averaged(rows, SHORTEST_PERIOD / seconds, reader.clock.nodes[0])
@@ -70,7 +70,9 @@ def _optional(reader: Reader, table: Table, name: str) -> Array:
     ]
     found = [header for header in found if header.words.replace(" ", "_") == name] or found
     if len(found) > 1:
-        raise InputError(f"{table.origin}: {listed(own.text for own in found)} could all be {name}. Keep one.")
+        raise InputError(
+            f"{table.origin}: {listed(own.text for own in found)} could all be {name}. Keep one."
+        )
     if not found:
         return np.full(len(table), np.nan)
     values = quantities.measures(reader, table, found, None).values[:, 0]
@@ -111,7 +113,7 @@ def _in_periods(reader: Reader, table: Table, rows: pd.DataFrame) -> pd.DataFram
     rows = rows[~again].sort_values("start", kind="stable")
     times = rows["start"].to_numpy()
     if (steps := np.diff(times)).size and steps.min() <= reader.clock.slack:
-        row = rows.index[steps.argmin() + 1]
+        row = rows.index[int(steps.argmin()) + 1]
         raise InputError(f"{table.origin}, row {row}: shares its time with another row. Keep one series.")
     if not rows["end"].isna().any():
         return rows.assign(end=np.minimum(rows["end"], np.r_[times[1:], np.inf]))

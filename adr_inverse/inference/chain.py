@@ -50,7 +50,9 @@ class Chain:
         """From the mode of its Gaussian to that which is nearest the `scores`."""
         if len(self.modes) < 2:
             return np.zeros(len(scores))
-        own, home = (min(self.modes, key=lambda mode: np.nansum((mode - each) ** 2)) for each in (scores, self.centre))
+        own, home = (
+            min(self.modes, key=lambda mode: np.nansum((mode - each) ** 2)) for each in (scores, self.centre)
+        )
         return np.nan_to_num(own - home)
 
     def refitted(self, draws: Sequence[Draw]) -> "Chain":

@@ -61,8 +61,9 @@ class Conditional:
         same_noise = like is not None and like.reference is reference and like.state.noise is state.noise
         same_noise = like is not None and same_noise and like.state.outliers is state.outliers
         if design is None:
+            before = like.design if like else None
             same = like and like.state.transport is state.transport
-            design = like.design if like and same else model.responses.at(state.transport, like and like.design)
+            design = before if same else model.responses.at(state.transport, before)
         if design is None:
             raise Impossible
         self.design: Design = design
@@ -84,7 +85,9 @@ class Conditional:
             source = model.terms[part.term].source
             block = like.blocks[at] if like and at >= 0 else model.terms[part.term].block(part.scores)
             kept = like if like and at >= 0 and design.shares(like.design, source) else None
-            columns = kept._columns[at] if kept else design.times(source, block.columns, block.basis)[: model.count]
+            columns = (
+                kept._columns[at] if kept else design.times(source, block.columns, block.basis)[: model.count]
+            )
             self.blocks.append(block)
             self._columns.append(columns)
             self._white.append(
@@ -118,7 +121,8 @@ class Conditional:
         return np.vstack([field, own]), products[-1] - self._root[:count, -1] @ own
 
     def pulls(self, rng: np.random.Generator, white: Array | None = None) -> Array:
-        """S⁻¹ times the readings' residual, and then times `PROBES` draws of noise: (readings, 1 + PROBES). All
+        """S⁻¹ times the readings' residual, and then times `PROBES` draws of noise: (readings, 1 + PROBES).
+        All
         weights are integrated out into S, with those of any more whitened columns."""
         more = () if white is None else (white,)
         columns = np.hstack([self._rows[:, :-1], self.field_sd * self.whitening.field, *more])
@@ -135,7 +139,9 @@ class Conditional:
     def significance(self, source: int) -> float:
         """The norm of a source's readings, in units of the noise and of what the background can mimic."""
         own = [at for at, part in enumerate(self.state.parts) if self.model.terms[part.term].source == source]
-        white = sum((self._white[at] @ np.r_[1, self.weights_of(at)] for at in own), np.zeros(self.model.count))
+        white = sum(
+            (self._white[at] @ np.r_[1, self.weights_of(at)] for at in own), np.zeros(self.model.count)
+        )
         mimicked = 0.0 if own and own[0] < self.singles else self.unexplained(white[:, None], self.singles)[0]
         return math.sqrt(max(white @ white - np.sum(np.square(mimicked)), 0))
 
@@ -222,7 +228,16 @@ class Conditional:
             own[: stop - start] = noise[start:stop]
             parts.append(replace(part, noise=own))
         other = object.__new__(Conditional)
-        drawn = ("noise", "weights", "field", "coefficients", "readings", "noise_scores", "log_likelihood", "correction")
+        drawn = (
+            "noise",
+            "weights",
+            "field",
+            "coefficients",
+            "readings",
+            "noise_scores",
+            "log_likelihood",
+            "correction",
+        )
         vars(other).update({name: value for name, value in vars(self).items() if name not in drawn})
         other.state = replace(self.state, parts=tuple(parts), field=field)
         return other

@@ -34,9 +34,12 @@ class Processes:
 
     @classmethod
     def of_each_sensor(cls, sensor: Array, time: Array) -> "Processes":
-        """The misfit is differentiable: its correlation is 1.5 exp(−r) − 0.5 exp(−3r), which takes two terms."""
+        """The misfit is differentiable: its correlation is 1.5 exp(−r) − 0.5 exp(−3r), which takes two
+        terms."""
         kinds = np.array([DRIFT, OFFSETS, GAINS, MISFIT, MISFIT])
-        return cls.within(np.unique(sensor, return_inverse=True)[1], time, np.array([1, 1, 1, 1.5, -0.5]), kinds)
+        return cls.within(
+            np.unique(sensor, return_inverse=True)[1], time, np.array([1, 1, 1, 1.5, -0.5]), kinds
+        )
 
 
 @compiled
@@ -80,7 +83,9 @@ def _factorise(
 
 
 @compiled
-def _sweep(order: Array, decay: Array, read: Array, write: Array, scale: Array, values: Array, solve: bool) -> Array:
+def _sweep(
+    order: Array, decay: Array, read: Array, write: Array, scale: Array, values: Array, solve: bool
+) -> Array:
     """scale · (I + L)⁻¹ values, or else scale · L values. For j before i in the `order`, L[i, j] is
     Σₖ read[i, k] write[j, k] times the product of decay[·, k] after j and up to i."""
     terms, result = read.shape[1], np.empty(values.shape)
@@ -124,7 +129,9 @@ class Covariance:
 
     def variance(self, *kinds: int) -> Array:
         """Of those kinds of process, or else of all."""
-        return self.weights**2 @ (self.processes.shares * (np.isin(self.processes.kinds, kinds) | (not kinds)))
+        return self.weights**2 @ (
+            self.processes.shares * (np.isin(self.processes.kinds, kinds) | (not kinds))
+        )
 
     def _forward(self, read: Array, write: Array, values: Array) -> Array:
         values = np.ascontiguousarray(values)
@@ -161,5 +168,8 @@ class Covariance:
     def process_times(self, kind: int, values: Array) -> Array:
         """The covariance of one kind of process, such as DRIFT, times (readings, columns)."""
         own = self.weights * self.processes.shares * (self.processes.kinds == kind)
-        earlier, later = self._forward(self.weights, own, values), self._backward(self.weights, own, values, False)
+        earlier, later = (
+            self._forward(self.weights, own, values),
+            self._backward(self.weights, own, values, False),
+        )
         return earlier + later + np.sum(own * self.weights, axis=1, keepdims=True) * values

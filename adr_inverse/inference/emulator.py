@@ -30,7 +30,8 @@ RIVAL = 15.0  # log density below the best pilot's, within which another may be 
 class Physics:
     """The site at scores of the uncertain numbers that take a solve, whose positions among all are `numbers`.
 
-    `maps_at` gives the sources' maps, wherever the site `exists`. `complete_at` adds the initial state and the
+    `maps_at` gives the sources' maps, wherever the site `exists`. `complete_at` adds the initial state and
+    the
     variants, and all ranks call it together.
     """
 
@@ -116,13 +117,14 @@ class Emulator:
 def find_modes(
     model: Model, emulator: Emulator, starts: list[Array], seed: Sequence[int], team: Team
 ) -> list[Array]:
-    """Scores of the numbers and the places, the most probable first, where pilot chains end. They begin at the
+    """Scores of the numbers and the places, the most probable first, where pilot chains end. They begin at
+    the
     `starts`, or if there are none at the best points."""
     count, own = model.responses.places.dimension, emulator.physics.numbers
 
     def misfit(point: Array) -> float:
         transport = np.pad(point, (0, model.responses.dimension - count))
-        return deconvolve(model, transport, np.random.default_rng(seed))[0] + point @ point / 2
+        return deconvolve(model, transport, np.random.default_rng(seed))[0] + float(point @ point) / 2
 
     points = (starts * CHAINS)[: max(len(starts), CHAINS // 2)] or list(emulator.points)
     best = np.argsort(team.spread(misfit, points), kind="stable") if not starts else np.arange(len(points))
@@ -146,5 +148,7 @@ def find_modes(
     for chain, draws, density in zip(chains, found.draws, densities[order], strict=True):
         centre, last = np.mean([draw.state.transport for draw in draws], axis=0), chain.scores(model)
         if density > densities.max() - RIVAL:
-            modes.append((last if model.surveys or not emulator.physics.exists(centre[own]) else centre)[:count])
+            modes.append(
+                (last if model.surveys or not emulator.physics.exists(centre[own]) else centre)[:count]
+            )
     return modes

@@ -29,7 +29,8 @@ _CONSTANT_WIDTH = 9.0  # runs
 
 class Source(NamedTuple):
     """`on` is the share of each node's time in which it may release. The median height is `lasting` for a
-    long event, and `brief` more for one of a single step. A `constant` source has one flat event at most. `step` is the nodes' usual spacing, and `chance` is that of any event."""
+    long event, and `brief` more for one of a single step. A `constant` source has one flat event at most.
+    `step` is the nodes' usual spacing, and `chance` is that of any event."""
 
     nodes: Array
     on: Array

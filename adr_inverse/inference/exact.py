@@ -13,8 +13,8 @@ from ..design import project
 from ..maps import VARIANTS
 from .formulation import Formulation
 from .linear import Linear
-from .posterior import Fit, Law, Posterior, accuracy_factors
 from .mapped import DISPERSION_SCALE, SPEED_SCALE, design_matrix
+from .posterior import Fit, Law, Posterior, accuracy_factors
 from .sampler import CHAINS
 
 DRAWS = 250  # for each chain of posterior.nc

@@ -167,8 +167,13 @@ class Formulation:
         if case.search is None:
             return Places(len(priors), found)
         lower, upper = np.array(case.search.corners)
-        axes, slots = np.flatnonzero(upper > lower).tolist(), range(len(self.on), len(self.on) + case.search.most)
-        quantiles: list[Callable[[float], float]] = [functools.partial(_uniform, lower[at], upper[at]) for at in axes]
+        axes, slots = (
+            np.flatnonzero(upper > lower).tolist(),
+            range(len(self.on), len(self.on) + case.search.most),
+        )
+        quantiles: list[Callable[[float], float]] = [
+            functools.partial(_uniform, lower[at], upper[at]) for at in axes
+        ]
         for count, slot in enumerate(slots):
             first = len(priors) + count * len(axes)
             found[slot] = Place(lower, axes, [*range(first, first + len(axes))], quantiles)
@@ -190,12 +195,15 @@ class Formulation:
             )
         if search and self.search_on is not None:
             slot = places.slots[0]
-            own = Survey.of(frame, slot, places.of[slot], self.search_on, search.constant, len(self.observations))
+            own = Survey.of(
+                frame, slot, places.of[slot], self.search_on, search.constant, len(self.observations)
+            )
             surveys |= dict.fromkeys(places.slots, own)
             if not own.strengths[:, 0].max() > UNSEEN * (self.plumes or self.maps.receptors[SEARCH]).typical:
                 raise self.case.refuse(
                     "search.box",
-                    "no sensor sees any place in it. Check the positions, and the flow's direction: a wind's is "
+                    "no sensor sees any place in it. Check the positions, and the flow's direction: a "
+                    "wind's is "
                     "where it comes from.",
                 )
         return replace(self, surveys=surveys, strengths=strengths, coded=self.coding)

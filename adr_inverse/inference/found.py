@@ -18,7 +18,8 @@ GATE = 4.5  # sds of a group, within which a place belongs to it
 
 
 def _seen(form: Formulation, sample: Sample) -> list[list[Sighting]]:
-    """For each draw of each chain. Under a wind, a source is a random way from where its plume begins, which no
+    """For each draw of each chain. Under a wind, a source is a random way from where its plume begins, which
+    no
     reading can reveal."""
     assert form.case.search is not None
     rng, corners = np.random.default_rng([form.case.inference.seed, 11]), np.array(form.case.search.corners)
@@ -32,25 +33,6 @@ def _seen(form: Formulation, sample: Sample) -> list[list[Sighting]]:
         for chain in sample.draws
         for draw in chain
     ]
-
-
-def monitored(form: Formulation, found: Sample) -> Array:
-    """Quantities that need no labels, (chains, draws, k): the sum of the sources' histories, and the mean of
-    their places, each weighted by the square of its significance."""
-    places = found.model.responses.places
-    if not places.slots:
-        return np.zeros((len(found.draws), len(found.draws[0]), 0))
-    own = places.of[places.slots[0]]
-    middle = own.at(np.zeros(len(own.axes)))
-
-    def quantities(sightings: list[Sighting]) -> Array:
-        moment = sum((each.significance**2 * (each.place - middle) for each in sightings), 0 * middle)
-        weight = sum(each.significance**2 for each in sightings) or 1.0
-        return np.r_[sum(each.history.sum() for each in sightings), moment[own.axes] / weight]
-
-    values = np.reshape([*map(quantities, _seen(form, found))], (len(found.draws), len(found.draws[0]), -1))
-    values[..., :1] *= accuracy_factors(form.accuracy, values.shape[:2], form.case.inference.seed)
-    return values
 
 
 @dataclass(frozen=True)
@@ -72,9 +54,11 @@ class _Points:
         places = self.places[left]
         distinct, core = np.unique(places, axis=0), min(core, len(left))
         core = max(round(core * len(distinct) / len(left)), min(len(distinct), 8))
-        radii = KDTree(distinct).query(distinct, [core])[0][:, 0]
+        radii = np.ravel(KDTree(distinct).query(distinct, [core])[0])
         distances = np.linalg.norm(places - distinct[radii.argmin()], axis=1)
-        members = self.nearest(left[distances <= radii.min() * 1.001], distances[distances <= radii.min() * 1.001])
+        members = self.nearest(
+            left[distances <= radii.min() * 1.001], distances[distances <= radii.min() * 1.001]
+        )
         for _ in range(50):
             own = self.places[members]
             covariance = np.atleast_2d(np.cov(own.T, bias=True))
@@ -90,7 +74,8 @@ class _Points:
 def grouped(places: Array, draw: Array, draws: int, fewest: int) -> list[Array]:
     """The positions of each group's `places`, the largest first. A group has at most one from each `draw`.
     Beyond the `fewest`, those that few of the `draws` have are left out."""
-    points, left, found = _Points(places, draw), np.arange(len(places)), []
+    points, left = _Points(places, draw), np.arange(len(places))
+    found: list[Array] = []
     while len(left) >= LISTED * draws or (len(left) and len(found) < fewest):
         found.append(points.group(left, draws // 20))
         left = np.setdiff1d(left, found[-1])
@@ -98,31 +83,56 @@ def grouped(places: Array, draw: Array, draws: int, fewest: int) -> list[Array]:
     return [own for at, own in enumerate(found) if at < fewest or len(own) >= LISTED * draws]
 
 
-def search_of(form: Formulation, sample: Sample) -> Search:
-    model, shape = sample.model, (len(sample.draws), len(sample.draws[0]))
-    slot = model.responses.places.slots[0]
-    survey, axes = model.surveys[slot], model.responses.places.of[slot].axes
-    seen = _seen(form, sample)
+def _groups(form: Formulation, sample: Sample) -> tuple[Array, Array, list[tuple[Array, Array]]]:
+    """Each draw's count, all of their places, and each listed source's places and histories as in `Found`."""
+    assert form.case.search is not None
+    seen, shape = _seen(form, sample), (len(sample.draws), len(sample.draws[0]))
     counts, sightings = np.array([len(own) for own in seen]), [each for own in seen for each in own]
-    draw = np.repeat(np.arange(len(seen)), counts)
-    places = np.reshape([each.place for each in sightings], (len(draw), survey.centres.shape[1]))
-    chain, usual = typical(sample)
-    given, found = Conditional(model, usual.state, chain.reference), []
+    draw, (lower, upper) = np.repeat(np.arange(len(seen)), counts), np.array(form.case.search.corners)
+    places, found = np.reshape([each.place for each in sightings], (len(draw), len(lower))), []
     factors = accuracy_factors(form.accuracy, shape, form.case.inference.seed).reshape(-1, 1)
-    scaled = (places - survey.centres[0])[:, axes] / np.ptp(survey.centres, axis=0).max()
+    scaled = (places - lower)[:, upper > lower] / (upper - lower).max()
     for members in grouped(scaled, draw, len(seen), int(np.bincount(counts).argmax())):
-        own, histories = np.full((len(seen), places.shape[1]), np.nan), np.zeros((len(seen), len(form.maps.nodes)))
-        own[draw[members]], histories[draw[members]] = places[members], [sightings[at].history for at in members]
-        view = given.design.frame.view(slot, places[members[0]])
-        assert view is not None and form.case.search is not None
+        own, histories = np.full((len(seen), len(lower)), np.nan), np.zeros((len(seen), len(form.maps.nodes)))
+        own[draw[members]], histories[draw[members]] = (
+            places[members],
+            [sightings[at].history for at in members],
+        )
+        found.append((own.reshape(*shape, -1), (factors * histories).reshape(*shape, -1)))
+    return counts.reshape(shape), places, found
+
+
+def monitored(form: Formulation, sample: Sample) -> Array:
+    """By which the chains are judged, (chains, draws, k): for each listed source, the sum of its history and
+    then its coordinates. In the draws that lack it, those are zero and their medians."""
+    columns = [np.zeros((len(sample.draws), len(sample.draws[0]), 0))]
+    for places, histories in _groups(form, sample)[2] if form.case.search else ():
+        filled = np.where(np.isnan(places), np.nanmedian(places, axis=(0, 1)), places)
+        columns += [histories.sum(2, keepdims=True), filled]
+    return np.dstack(columns)
+
+
+def search_of(form: Formulation, sample: Sample) -> Search:
+    assert form.case.search is not None
+    slot, (chain, usual) = sample.model.responses.places.slots[0], typical(sample)
+    given, survey = Conditional(sample.model, usual.state, chain.reference), sample.model.surveys[slot]
+    (counts, every, listed), sensors, found = (
+        _groups(form, sample),
+        groups(form.observations.sensor).values(),
+        [],
+    )
+    for places, histories in listed:
+        there = places[~np.isnan(places[..., 0])]
+        view = given.design.frame.view(slot, there[np.linalg.norm(there - there.mean(0), axis=1).argmin()])
+        assert view is not None
         matrix = view.dense()
-        sensors = [np.linalg.norm(matrix[rows], axis=0)[None] for rows in groups(form.observations.sensor).values()]
-        periods = Periods.of(sensors, form.maps.nodes, [True], [form.case.search.constant])
-        found.append(Found(own.reshape(*shape, -1), (factors * histories).reshape(*shape, -1), periods))
+        views = [np.linalg.norm(matrix[rows], axis=0)[None] for rows in sensors]
+        found.append(
+            Found(places, histories, Periods.of(views, form.maps.nodes, [True], [form.case.search.constant]))
+        )
     lasting = given.whitening.covariance.whiten(survey.columns.sum(1).T.astype(float))
     information = np.sum(lasting**2, 0) - np.sum(given.unexplained(lasting, given.singles)[0] ** 2, 0)
     with np.errstate(divide="ignore"):
         smallest = DETECTABLE / (survey.norms * np.sqrt(information.clip(0)))
-    return Search(
-        counts.reshape(shape), found, places, monitored(form, sample), survey.centres[survey.inside], smallest[survey.inside]
-    )
+    cells = survey.centres[survey.inside]
+    return Search(counts, found, every, monitored(form, sample), cells, smallest[survey.inside])

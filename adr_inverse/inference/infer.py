@@ -99,7 +99,8 @@ def _draw(form: Formulation, physics: Physics | None, team: Team) -> tuple[Formu
 
 def _distinct(modes: list[Array], warm: Sample) -> list[Array]:
     """The `modes` that lie well apart, by the first chain's Gaussian, with all of the transport's scores."""
-    chain, kept = warm.chains[0], []
+    chain = warm.chains[0]
+    kept: list[Array] = []
     for mode in modes:
         mode = np.r_[mode, chain.centre[len(mode) :]]
         apart = (np.linalg.solve(chain.root, np.nan_to_num(mode - other)) for other in kept)
@@ -117,7 +118,9 @@ def _sample(form: Formulation, warm: Sample, team: Team, modes: Sequence[Array] 
         numbers = found.stacked(lambda draw: draw.state.transport[: responses.numbers])
         return not (
             Mixing.of(numbers).failures(ess=wanted).any()
-            or Mixing.of(np.dstack([histories @ totals.T, monitored(form, found)])).failures(ess=wanted / 4).any()
+            or Mixing.of(np.dstack([histories @ totals.T, monitored(form, found)]))
+            .failures(ess=wanted / 4)
+            .any()
             or Mixing.of(histories, with_ess=False).failures(HISTORY_R_HAT).any()
         )
 

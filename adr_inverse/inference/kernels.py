@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import Array, groups
-from ..maps import Maps
 from ..compiled import compiled
+from ..maps import Maps
 
 TOLERANCE = 3e-5  # of a source's largest response: entries at one lag that agree to this are the same
 MOST_STAYS = 16
@@ -155,7 +155,10 @@ class Kernels:
             return None
         found = cls.by_lag(maps, count)
         for block in np.split(maps.source_map, max(len(maps.sources), 1), axis=1) * bool(maps.sources):
-            if np.abs(block.ravel()[found.first][found.index] - block).max() > TOLERANCE * np.abs(block).max():
+            if (
+                np.abs(block.ravel()[found.first][found.index] - block).max()
+                > TOLERANCE * np.abs(block).max()
+            ):
                 return None
         return found
 

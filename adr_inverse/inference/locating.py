@@ -57,16 +57,20 @@ class _Locator:
         gram, amounts = white.T @ white - explained.T @ explained, np.zeros(len(pull))
         if len(pull):
             root = scipy.linalg.cholesky(gram + (1e-6 * np.sum(white**2, 0).max() + 1e-9) * np.eye(len(gram)))
-            amounts = nnls(root, scipy.linalg.solve_triangular(root, pull, trans="T"), maxiter=30 * len(pull))[0]
+            amounts = nnls(
+                root, scipy.linalg.solve_triangular(root, pull, trans="T"), maxiter=30 * len(pull)
+            )[0]
         variance = max(given.misfit - amounts @ (2 * pull - gram @ amounts), 0) / count + 1e-4
         misfit = count * math.log(variance) / 2 + trial.transport @ trial.transport / 2
-        found = replace(trial, misfit=misfit, knots=np.count_nonzero(amounts))
+        found = replace(trial, misfit=float(misfit), knots=int(np.count_nonzero(amounts)))
         return found, given, white[:, amounts > 0], amounts / sizes, variance
 
     def refined(self, trial: Trial, with_shared: bool = False) -> Trial:
         """Gauss–Newton in the places, and perhaps in all else, with the histories fitted at each step."""
         responses, count = self.model.responses, self.model.count
-        free = [at for source in trial.sources if source in self.places.of for at in self.places.of[source].scores]
+        free = [
+            at for source in trial.sources if source in self.places.of for at in self.places.of[source].scores
+        ]
         free += responses.shared.tolist() * with_shared
         try:
             trial, given, white, amounts, variance = self._solved(trial)
@@ -75,13 +79,17 @@ class _Locator:
         for _ in range(STEPS * bool(free)):
             coefficients, ends = np.eye(1, given.design.size, given.design.size - 1)[0], 0
             for source in trial.sources:
-                (nodes, knots), own = self.bases[source].shape, amounts[ends:]
-                coefficients[source * nodes : (source + 1) * nodes] = self.bases[source] @ own[:knots]
+                nodes, knots = self.bases[source].shape
+                coefficients[source * nodes : (source + 1) * nodes] = (
+                    self.bases[source] @ amounts[ends : ends + knots]
+                )
                 ends += knots
             base, slopes = given.design.read(coefficients), np.zeros((count, 1 + len(free)))
             slopes[:, 0] = (base - given.design.rest[:, 2])[:count]
             for column, index in enumerate(free, 1):
-                moved = responses.at(trial.transport + 2e-3 * (np.arange(responses.dimension) == index), given.design)
+                moved = responses.at(
+                    trial.transport + 2e-3 * (np.arange(responses.dimension) == index), given.design
+                )
                 try:
                     slopes[:, column] = (moved.read(coefficients) - base)[:count] / 2e-3 if moved else 0
                 except Impossible:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -157,7 +158,7 @@ class MappedResponses(Responses):
 
     def frame(self, scores: Array) -> Frame | None:
         solved = self._base(scores[: self.numbers])
-        return solved and self.with_errors(solved, scores)
+        return self.with_errors(solved, scores) if solved else None
 
     def with_errors(self, solved: Solved, scores: Array) -> Frame:
         found, vector, weights = self.values(scores), solved.vector, {}
@@ -189,7 +190,7 @@ class MappedResponses(Responses):
         if (around := own.around(place)) is None:
             return None
         weights = {key: weight for key, weight in weights.items() if key in own.variants}
-        entries = sum(weight * each[name].entries(*around) for weight, each in solved.receptors)
+        entries: Any = sum(weight * each[name].entries(*around) for weight, each in solved.receptors)
         if any(weights.values()):
             nominal = entries if solved.receptors[0][1] is self.maps.receptors else own.entries(*around)
             entries = entries + sum(
@@ -197,5 +198,7 @@ class MappedResponses(Responses):
             )
         if kernels and travel != Travel():
             before = kernels.among(entries)
-            entries = (entries + kernels.entries(kernels.travelled(before, travel) - before)[0]) / travel.speed
+            entries = (
+                entries + kernels.entries(kernels.travelled(before, travel) - before)[0]
+            ) / travel.speed
         return View(own.matrix(entries, len(self.maps.time)))

@@ -54,7 +54,8 @@ class Sighting:
 
 @dataclass(frozen=True)
 class Draw:
-    """`sizes` are the noise's. `mean` and `signal` are those of the rows to be predicted. `log_density` is the log likelihood with
+    """`sizes` are the noise's. `mean` and `signal` are those of the rows to be predicted. `log_density` is
+    the log likelihood with
     the weights integrated out, plus the log prior of the counts."""
 
     state: State
@@ -91,7 +92,11 @@ class Model:
     def slots(self) -> dict[int, int]:
         """The term of each of a search's slots."""
         slots = self.responses.places.slots
-        return {own.source: at for at, own in enumerate(self.terms) if isinstance(own, Events) and own.source in slots}
+        return {
+            own.source: at
+            for at, own in enumerate(self.terms)
+            if isinstance(own, Events) and own.source in slots
+        }
 
     def occupied(self, state: State) -> list[int]:
         """The slots that hold a source."""

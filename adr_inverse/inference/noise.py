@@ -63,8 +63,8 @@ class NoiseModel:
     precision: float
     outliers: bool
     keys: ClassVar[tuple[str, ...]] = KEYS
-    moves: ClassVar[int] = len(KEYS) + 2
-    """How many of the sizes a sweep moves."""
+    dear: ClassVar[bool] = False
+    """Whether the likelihood takes several times longer, and has informed priors for its sizes."""
     proportional: ClassVar[tuple[int, ...]] = ()
     """The sizes whose scores follow the signal's own size, as `shift` says."""
 
@@ -99,8 +99,10 @@ class NoiseModel:
         return np.array([size(score) for size, score in zip(self.priors, scores.tolist(), strict=True)])
 
     def shift(self, signal: Array, reference: Array) -> Array:
-        """A state's scores of the sizes less the true ones. Many readings fix the noise itself far better than
-        the signal, so a state holds each share as that of the `reference`. The shift fades where a source comes
+        """A state's scores of the sizes less the true ones. Many readings fix the noise itself far better
+        than
+        the signal, so a state holds each share as that of the `reference`. The shift fades where a source
+        comes
         or goes. Any function of the signal would leave the posterior as it is."""
         shift, norms = np.zeros(len(self.priors)), [own[:, 0] @ own[:, 0] for own in (signal, reference)]
         if self.proportional and min(norms) > 0:

@@ -85,7 +85,8 @@ class Found:
 
 @dataclass(frozen=True)
 class Search:
-    """`counts` are each draw's sources, and `places` those of them all. `monitored` are the quantities by which
+    """`counts` are each draw's sources, and `places` those of them all. `monitored` are the quantities by
+    which
     the chains are judged. At each of the `cells`, `smallest` is the least constant rate that would show."""
 
     counts: Array
@@ -99,7 +100,8 @@ class Search:
 @dataclass(frozen=True)
 class Posterior:
     """`histories` are (chains, draws, sources × nodes), and `numbers` the same draws' scores of the uncertain
-    numbers. `exact` is the histories' law if that is Gaussian. Only the first method has a `fit` and a `search`."""
+    numbers. `exact` is the histories' law if that is Gaussian. Only the first method has a `fit` and a
+    `search`."""
 
     histories: Array
     numbers: Array

@@ -76,13 +76,14 @@ class Design:
         self.views: dict[int, View] = {}
         self.norms: dict[int, float] = {}
 
-    def place(self, source: int) -> Array | None:
-        own = self.places.of.get(source)
-        return own and own.at(self.scores[own.scores])
+    def place(self, source: int) -> Array:
+        own = self.places.of[source]
+        return own.at(self.scores[own.scores])
 
     def view(self, source: int) -> View:
         if source not in self.views:
-            if (view := self.frame.view(source, self.place(source))) is None:
+            place = self.place(source) if source in self.places.of else None
+            if (view := self.frame.view(source, place)) is None:
                 raise Impossible
             if source in self.places.slots:
                 assert self.places.on is not None
@@ -158,7 +159,9 @@ class Responses:
         if kept:
             design.norms = dict(kept.norms)
             design.views = {
-                at: view for at, view in kept.views.items() if not (at in roaming and moved[roaming[at].scores].any())
+                at: view
+                for at, view in kept.views.items()
+                if not (at in roaming and moved[roaming[at].scores].any())
             }
         try:
             for source in roaming.keys() - self.places.slots:

@@ -1,6 +1,7 @@
 """The moves of sources whose places are unknown: steps and jumps, and a search's births and deaths."""
 
 import math
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -8,11 +9,13 @@ import numpy as np
 from ..arrays import Array
 from .model import EXPECTED_SOURCES, Draw, Sighting
 from .responses import Impossible
+from .sizes import LARGEST_SCORE
 from .sweeps import EARLY, Sweeper
 
 ESTABLISHED = 8.0  # times the noise: such a source stays, and its place moves together with the transport
 SURVEY_EVERY = 11  # sweeps of the warm-up
 SHARPEST = 10.0  # log odds of the likeliest cell in a proposal
+NEARBY = np.array([0.03, 0.15, 0.6])  # sds of the scores, by which a source that splits off moves
 BLIND = 0.25  # the share of proposals that ignore the readings
 
 
@@ -29,6 +32,7 @@ class RoamingSweeper(Sweeper):
             self.move_place(source, self.rng.random() < (0.1 if source in self.chain.established else 0.5))
         if self.model.slots and warmed >= EARLY / 2:
             self.birth_or_death()
+            self.split_or_merge()
         draw, now = super().sweep(warmed, number), self.now
         found = [
             Sighting(now.design.place(slot), history / now.design.norms[slot], now.significance(slot))
@@ -54,7 +58,9 @@ class RoamingSweeper(Sweeper):
         """Warm-up only: propose places by what the established sources leave unexplained."""
         chain, state, terms = self.chain, self.now.state, self.model.terms
         weak = self.places.of.keys() - chain.established
-        given = self.now.at(replace(state, parts=tuple(p for p in state.parts if terms[p.term].source not in weak)))
+        given = self.now.at(
+            replace(state, parts=tuple(p for p in state.parts if terms[p.term].source not in weak))
+        )
         pulls = given.pulls(self.rng)
         for source in sorted({self._key(source) for source in self.places.of}):
             survey = self.model.surveys[source]
@@ -67,7 +73,10 @@ class RoamingSweeper(Sweeper):
     def _log_proposal(self, source: int, transport: Array) -> float:
         """Its density over that of standard normal scores."""
         chances = self.chain.proposals[self._key(source)]
-        return math.log(len(chances) * chances[self.model.surveys[source].cell_of(transport[self.places.of[source].scores])])
+        return math.log(
+            len(chances)
+            * chances[self.model.surveys[source].cell_of(transport[self.places.of[source].scores])]
+        )
 
     def _proposed(self, source: int) -> Array:
         transport, chances = self.now.state.transport.copy(), self.chain.proposals[self._key(source)]
@@ -79,7 +88,9 @@ class RoamingSweeper(Sweeper):
         if jump:
             other, log_ratio = self._at_transport(after := self._proposed(source))
             log_ratio += (after @ after - before @ before) / 2
-            self._accept(other, log_ratio + self._log_proposal(source, before) - self._log_proposal(source, after))
+            self._accept(
+                other, log_ratio + self._log_proposal(source, before) - self._log_proposal(source, after)
+            )
             return
         after, step = before.copy(), rng.standard_normal(len(own))
         if source in self.chain.established:
@@ -112,3 +123,37 @@ class RoamingSweeper(Sweeper):
         self.move_events(model.slots[slot], 1 / (1 + math.exp(-max(log_odds, -200))))
         if birth and slot not in model.occupied(self.now.state):
             self.now = before
+
+    def split_or_merge(self) -> None:
+        """Make one of a source's events a source of its own nearby, or give a source's only event to
+        another."""
+        model, state, rng = self.model, self.now.state, self.rng
+        slots = {term: slot for slot, term in model.slots.items()}
+        own, occupied = (
+            [at for at, part in enumerate(state.parts) if part.term in slots],
+            model.occupied(state),
+        )
+        if not own or self._events[min(slots)].outline.constant:
+            return
+        at, counts = own[rng.integers(len(own))], Counter(slots.get(part.term) for part in state.parts)
+        old, transport = slots[state.parts[at].term], state.transport.copy()
+        splits = counts[old] > 1
+        if not (choices := [slot for slot in model.slots if slot != old and (slot in occupied) != splits]):
+            return
+        new = choices[rng.integers(len(choices))]
+        leaving, staying = (self.places.of[slot].scores for slot in ((new, old) if splits else (old, new)))
+        if splits:
+            transport[leaving] = transport[staying] + rng.choice(NEARBY) * rng.standard_normal(len(leaving))
+        square, size = np.sum((transport[leaving] - transport[staying]) ** 2), len(leaving)
+        # The log odds of the split: the prior of its place over the proposal's, and the ways there and back.
+        log_odds = -float(transport[leaving] @ transport[leaving]) / 2
+        log_odds -= math.log(np.mean(np.exp(-square / (2 * NEARBY**2)) / NEARBY**size) + 1e-300)
+        log_odds -= math.log(
+            counts[old] * len(occupied) if splits else (counts[new] + 1) * (len(occupied) - 1)
+        )
+        design = model.responses.at(transport, self.now.design)
+        if design is not None and np.abs(transport).max() <= LARGEST_SCORE:
+            other, log_ratio = self._carried(
+                replace(state, transport=transport), design, {at: model.slots[new]}
+            )
+            self._accept(other, log_ratio + (log_odds if splits else -log_odds))

@@ -12,7 +12,6 @@ from ..progress import tracked
 from .chain import Chain
 from .model import Draw, Model
 from .sweeps import EARLY
-from .turbulence import Turbulence
 
 CHAINS = 4
 WARM_UP = 44  # sweeps
@@ -65,7 +64,7 @@ def warm_up(model: Model, starts: Sequence[Array], seed: Sequence[int], team: Te
     def started(at: int) -> Chain:
         # Events that were found under the wrong transport linger, so they are found again.
         chain = Chain.start(model, starts[at], np.random.default_rng([*seed, at]))
-        if isinstance(model.noise, Turbulence):  # under a wind, the transport does not move them in time
+        if model.noise.dear:  # as under a wind, whose errors do not move them in time
             return chain
         chain.run(model, np.linspace(0, EARLY, 7 * bool(model.responses.dimension), endpoint=False))
         return Chain.start(model, chain.scores(model), chain.rng)

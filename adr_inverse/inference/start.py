@@ -13,7 +13,7 @@ from ..arrays import Array
 from . import events
 from .conditional import Conditional
 from .model import Model, Part, State
-from .noise import FLOOR, OUTLIER_FACTORS
+from .noise import OUTLIER_FACTORS
 from .terms import Baseline, Events
 
 ITERATIONS = 100
@@ -27,12 +27,16 @@ def _first_state(model: Model, transport: Array, scores: Array, parts: tuple[Par
     values = given.despiked(given.filled, model.responses.maps.source_map)
     smooth = replace(given, value=np.where(given.censored, given.value, values))
     blurred = replace(noise, observations=smooth, precision=max(noise.precision, FAINT * model.size))
-    state = State(transport, scores, -1.0, np.zeros(model.count, np.int8), parts, np.zeros(model.field.shape[1]))
+    state = State(
+        transport, scores, -1.0, np.zeros(model.count, np.int8), parts, np.zeros(model.field.shape[1])
+    )
     return Conditional(replace(model, noise=blurred), state, np.zeros((model.count, 2)))
 
 
 def without_sources(model: Model, transport: Array) -> Conditional:
-    baseline = Part(len(model.terms) - 1, np.zeros(model.terms[-1].dimension), np.zeros(model.terms[-1].modes))
+    baseline = Part(
+        len(model.terms) - 1, np.zeros(model.terms[-1].dimension), np.zeros(model.terms[-1].modes)
+    )
     return _first_state(model, transport, np.r_[0.0, -np.ones(len(model.noise.priors) - 1)], (baseline,))
 
 
@@ -47,7 +51,9 @@ def deconvolve(model: Model, transport: Array, rng: np.random.Generator) -> tupl
     parts = tuple(replace(model.part(at, rng), scores=np.zeros(term.dimension)) for at, term in single)
     given = _first_state(model, np.nan_to_num(transport), scores, parts)
     empty = [slot for slot in places.slots if np.isnan(transport[places.of[slot].scores]).any()]
-    releases = {at: own for at, own in enumerate(model.terms) if isinstance(own, Events) and own.source not in empty}
+    releases = {
+        at: own for at, own in enumerate(model.terms) if isinstance(own, Events) and own.source not in empty
+    }
     baseline = model.terms[-1]
     assert isinstance(baseline, Baseline)
     # The unknowns are the uniform initial state, and each history or its one rate.
@@ -65,8 +71,10 @@ def deconvolve(model: Model, transport: Array, rng: np.random.Generator) -> tupl
         slope = white.T @ (white @ amounts) - explained.T @ (explained @ amounts) + 10 * amounts
         return amounts @ (slope / 2 - pull + sparsity), slope - pull + sparsity
 
-    bounds, options = [(0, None)] * len(pull), {"maxiter": ITERATIONS}
-    found = minimize(misfit, 0 * pull, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    bounds = [(0, None)] * len(pull)
+    found = minimize(
+        misfit, 0 * pull, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxiter": ITERATIONS}
+    )
     (level,), *amounts = np.split(found.x, np.cumsum(widths)[:-1])
     segments = []
     for (at, term), unit, own, block in zip(releases.items(), units, amounts, blocks[1:], strict=True):
@@ -82,17 +90,21 @@ def deconvolve(model: Model, transport: Array, rng: np.random.Generator) -> tupl
     if baseline.level.unknown:
         level = math.log(level * model.size / baseline.level.median + 1, baseline.level.factor)
         parts = (*parts[:-1], replace(parts[-1], scores=np.array([level])))
-    scores[FLOOR] = 0.5
-    spikes = np.abs(noise.observations.filled - given.model.noise.observations.filled) / (10 * FAINT * model.size)
+    scores = scores + np.r_[-0.5, np.ones(len(scores) - 1)] if noise.dear else np.r_[0.5, scores[1:]]
+    spikes = np.abs(noise.observations.filled - given.model.noise.observations.filled) / (
+        10 * FAINT * model.size
+    )
     outliers = (OUTLIER_FACTORS[:-1].searchsorted(spikes) * noise.outliers).astype(np.int8)
     return found.fun - given.log_evidence, replace(
-        given.state, noise=scores.copy(), outliers=outliers, parts=(*parts, *found_parts)
+        given.state, noise=scores, outliers=outliers, parts=(*parts, *found_parts)
     )
 
 
 def _bridged(amounts: Array, sights: Array) -> Array:
     """Straight lines over the nodes at which the wind carried little to the sensors."""
-    seen = np.flatnonzero(sights >= 0.3 * np.quantile(sights, 0.5, weights=sights + 1e-300, method="inverted_cdf"))
+    seen = np.flatnonzero(
+        sights >= 0.3 * np.quantile(sights, 0.5, weights=sights + 1e-300, method="inverted_cdf")
+    )
     return np.interp(np.arange(len(amounts)), seen, amounts[seen])
 
 

@@ -18,7 +18,8 @@ FAINT = 0.03  # of a well-seen place's response: a source is not expected where 
 
 
 def grid(place: Place, most: float) -> tuple[tuple[int, ...], Array, Array]:
-    """Cells of equal prior probability and about equal sides: their grid's shape, their scores and centres."""
+    """Cells of equal prior probability and about equal sides: their grid's shape, their scores and
+    centres."""
     count = len(place.axes)
     extents, wanted = np.array([own(1.0) - own(-1.0) for own in place.quantiles]), min(most, CELLS[count])
     shape = np.clip(extents * (wanted / extents.prod()) ** (1 / count), 3, wanted / 3 ** (count - 1))
@@ -32,7 +33,8 @@ class Survey:
     """The cells of a `grid`.
 
     `columns` are the readings of a release in each of a few windows of time, (cells, windows, readings), over
-    the `norms` of their sum. `strengths` are a cell's largest readings of a lasting history of one, and of one
+    the `norms` of their sum. `strengths` are a cell's largest readings of a lasting history of one, and of
+    one
     at a single node. All are zero outside the domain.
     """
 
@@ -50,14 +52,19 @@ class Survey:
         windows = 1 if constant else int(np.clip(MOST_ENTRIES / (rows * len(scores)), 1, MOST_WINDOWS))
         window = (windows * (np.cumsum(on > 0) - 1).clip(0)) // np.count_nonzero(on)
         basis = on[:, None] * np.eye(windows)[window]
-        inside, columns = np.zeros(len(scores), dtype=bool), np.zeros((len(scores), windows, rows), np.float32)
+        inside, columns = (
+            np.zeros(len(scores), dtype=bool),
+            np.zeros((len(scores), windows, rows), np.float32),
+        )
         norms, strengths = np.zeros(len(scores)), np.zeros((len(scores), 2))
         for cell, centre in enumerate(centres):
             if (view := frame.view(source, centre)) is not None:
                 readings = view.times(basis)[:rows]
                 lasting, inside[cell] = readings.sum(1), True
                 norms[cell], strengths[cell, 0] = np.linalg.norm(lasting), np.abs(lasting).max()
-                strengths[cell, 1] = strengths[cell, 0] if view.sway is not None else np.abs(view.dense()).max()
+                strengths[cell, 1] = (
+                    strengths[cell, 0] if view.sway is not None else np.abs(view.dense()).max()
+                )
                 columns[cell] = readings.T / (norms[cell] + 1e-200)
         return cls(shape, scores, centres, inside, columns, norms, strengths)
 

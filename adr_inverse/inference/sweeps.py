@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 VISITS = 8  # to a source's events
 SOURCES_AT_ONCE = 4
 TRANSPORT_MOVES = 2
+DEAR_MOVES = 4  # of the noise's sizes, where the likelihood is dear
 BOUNCES = 150  # that a glide should take at most
 SCREEN = 3.0  # log odds, beyond which the Gaussian posterior alone may reject a proposal
 # Shares of the warm-up. Until the first, only independent noise can take up what the events miss. From the
@@ -40,16 +41,13 @@ class Sweeper:
         self.now = Conditional(model, chain.state, chain.reference)
         if self.now.correction == -math.inf:
             self.now = self.now.with_noise(nearest_inside(*self.now.walls()), chain.state.field, self.rng)
+        self._events = {at: term for at, term in enumerate(model.terms) if isinstance(term, Events)}
 
     @property
     def releases(self) -> dict[int, Events]:
         """The terms of events, without a search's empty slots."""
         terms, slots = {part.term for part in self.now.state.parts}, self.places.slots
-        return {
-            at: term
-            for at, term in enumerate(self.model.terms)
-            if isinstance(term, Events) and (at in terms or term.source not in slots)
-        }
+        return {at: term for at, term in self._events.items() if at in terms or term.source not in slots}
 
     def together(self) -> Array:
         """The transport's scores that move as one."""
@@ -57,17 +55,20 @@ class Sweeper:
 
     def sweep(self, warmed: float, number: int) -> Draw:
         self.warmed, count = warmed, self.model.count
+        # Where the likelihood is dear, the moves that matter least take turns.
+        first, second = (warmed < 1 or not self.model.noise.dear or number % 2 == at for at in range(2))
         for index in self.rng.permutation([*self.releases])[:SOURCES_AT_ONCE].tolist():
-            self.move_events(index)
+            if first or not self._events[index].outline.constant:
+                self.move_events(index)
             if len(self.releases) > 1:
                 self.hand_over()
         if len(self.together()):
             if warmed < 1 and number % 3 == 0:
                 self.fit_transport()
             self.move_transport()
-        self.move_sizes(number)
+        self.move_sizes(number, second)
         self.move_weights()
-        self.move_noise()
+        self.move_noise(first)
         now, predicted = self.now, (np.zeros(0), np.zeros((0, 2)))
         if len(now.design.rest) > count:
             predicted = self.model.read(now.design, now.coefficients, now.field_sd * now.field)
@@ -114,9 +115,11 @@ class Sweeper:
     def move_events(self, index: int, chance: float | None = None) -> None:
         """Many cheap steps on one source's events with all else integrated out, and then one true test.
         `chance` replaces its prior one of having any."""
-        now, term = self.now, self.model.terms[index]
-        assert isinstance(term, Events)
-        outline, view = term.outline._replace(chance=chance or term.outline.chance), now.design.view(term.source)
+        now, term = self.now, self._events[index]
+        outline, view = (
+            term.outline._replace(chance=chance or term.outline.chance),
+            now.design.view(term.source),
+        )
         others = [part for part in now.state.parts if part.term != index]
         parts = (*others, *(part for part in now.state.parts if part.term == index))
         if any(new is not old for new, old in zip(parts, now.state.parts, strict=True)):
@@ -145,10 +148,11 @@ class Sweeper:
         self, state: State, design: Design, targets: dict[int, int]
     ) -> tuple[Conditional | None, float]:
         """`state` at that `design`, and the log ratio. Each part in `targets` goes to that release, and is
-        moved so that one of the readings that see it best stays alike; under a wind, so that their norm does."""
-        parts, rows, log_ratio, releases = list(state.parts), {}, 0.0, self.releases
+        moved so that one of the readings that see it best stays alike; under a wind, so that their norm
+        does."""
+        parts, rows, log_ratio = list(state.parts), {}, 0.0
         for at, index in targets.items():
-            old, new = releases[parts[at].term], releases[index]
+            old, new = self._events[parts[at].term], self._events[index]
             try:
                 views = self.now.design.view(old.source), design.view(new.source)
             except Impossible:
@@ -184,7 +188,12 @@ class Sweeper:
         new = names[(names.index(old) + shift) % len(names)]
         empties_a_slot = counts[old] == 1 and releases[old].source in self.places.slots
         constant = releases[old].outline.constant, releases[new].outline.constant
-        if new != old and not empties_a_slot and constant[0] == constant[1] and not (constant[1] and counts[new]):
+        if (
+            new != old
+            and not empties_a_slot
+            and constant[0] == constant[1]
+            and not (constant[1] and counts[new])
+        ):
             other, log_ratio = self._carried(state, self.now.design, {at: new})
             self._accept(other, log_ratio + math.log((counts[new] + 1) / counts[old]))
 
@@ -217,14 +226,16 @@ class Sweeper:
             log_ratio += (after @ after - before @ before) / 2 * (kind == "turn")
             self._tune(kind, self._accept(other, log_ratio), 0.3)
         name = ("transport", int(free[rng.integers(len(free))]))
-        self._tune(
-            name, self._accept(*self._at_transport(self._step(name, self.now.state.transport, name[1])[0]))
+        scores, unseen = (
+            self._step(name, self.now.state.transport, name[1])[0].copy(),
+            self.model.responses.unseen,
         )
-        if unseen := self.model.responses.unseen:
-            scores = self.now.state.transport.copy()
-            scores[unseen] = rng.standard_normal(len(unseen))
-            other, log_ratio = self._at_transport(scores)
-            self._accept(other, log_ratio + (scores @ scores - np.sum(self.now.state.transport**2)) / 2)
+        # Those that no reading can see come from their prior.
+        before, scores[unseen] = self.now.state.transport[unseen], rng.standard_normal(len(unseen))
+        other, log_ratio = self._at_transport(scores)
+        self._tune(
+            name, self._accept(other, log_ratio + (scores[unseen] @ scores[unseen] - before @ before) / 2)
+        )
         if len(chain.modes) > 1:
             start, end = (chain.modes[at] for at in rng.permutation(len(chain.modes))[:2])
             self._accept(*self._at_transport(self.now.state.transport + np.nan_to_num(end - start)))
@@ -238,7 +249,9 @@ class Sweeper:
         for index in free:
             step = np.clip(0.3 * sds[index], 2e-3, 0.1) * self.rng.choice([-1, 1])
             if other := self._at_transport(scores + step * np.eye(len(scores))[index])[0]:
-                slopes[:, index] = (other.design.read(now.coefficients_of(other.blocks)) - base)[:count] / step
+                slopes[:, index] = (other.design.read(now.coefficients_of(other.blocks)) - base)[
+                    :count
+                ] / step
         white = now.whitening.covariance.whiten(slopes)
         explained, pull = now.unexplained(white)
         values, vectors = np.linalg.eigh(white.T @ white - explained.T @ explained)
@@ -249,7 +262,7 @@ class Sweeper:
         chain.centre = chain.centre + (scores + newton - chain.centre) * memory
         any(far and self._accept(*self._at_transport(scores + share * newton)) for share in (1, 0.4, 0.1))
 
-    def move_sizes(self, number: int) -> None:
+    def move_sizes(self, number: int, with_noise: bool) -> None:
         """The sizes that trade off against the weights, with those integrated out. The initial state's two
         take turns."""
         for at, part in enumerate(self.now.state.parts):
@@ -262,7 +275,7 @@ class Sweeper:
         if self.model.field_sd.unknown and number % 2:
             (score,), log_ratio = self._step("field", np.array([self.now.state.field_sd]), 0)
             self._tune("field", self._accept(self._at(replace(self.now.state, field_sd=score)), log_ratio))
-        if self.warmed >= EARLY and (unknown := self.model.noise.unknown):
+        if with_noise and self.warmed >= EARLY and (unknown := self.model.noise.unknown):
             # The last is the gains' sd, on which the totals' tails depend.
             name = ("size", unknown[-1 if self.rng.random() < 0.6 else self.rng.integers(len(unknown))])
             scores, log_ratio = self._step(name, self.now.state.noise, name[1])
@@ -277,17 +290,18 @@ class Sweeper:
         accepted = end is not None and self._accept(now.with_noise(end, weights, self.rng), 0.0)
         self._tune("glide", accepted and bounces < BOUNCES, 0.35, math.pi / 2)
 
-    def move_noise(self) -> None:
+    def move_noise(self, with_outliers: bool) -> None:
         """The sensors' errors given the concentration."""
         now, noise = self.now, self.model.noise
         if not (noise.unknown or noise.outliers or (self.warmed < 1 and not noise.is_gaussian)):
             return
         (mean, signal), scores, outliers = now.readings, now.noise_scores, now.state.outliers
         current, sizes = now.log_likelihood, noise.sizes(scores)
-        moved = [index for index in noise.unknown if index == FLOOR or self.warmed >= EARLY]
+        moved = [index for index in noise.unknown if index == FLOOR or self.warmed >= EARLY or noise.dear]
         moved += [index for index in moved if index <= SHARE]
-        if len(moved) > (most := noise.moves * (2 if self.warmed < 1 else 1)):
-            moved = self.rng.permutation(moved)[:most].tolist()
+        if noise.dear:
+            moved = self.rng.permutation(moved)[: DEAR_MOVES * (2 if self.warmed < 1 else 1)].tolist()
+            self.chain.steps |= {index: 0.3 for index in moved if index not in self.chain.steps}
         for index in moved:
             (other, log_ratio), trial = self._step(index, scores, index), sizes.copy()
             trial[index] = noise.priors[index](other[index])
@@ -295,7 +309,8 @@ class Sweeper:
             if accepted := log_ratio + found - current > -self.rng.standard_exponential():
                 scores, sizes, current = other, trial, found
             self._tune(index, accepted)
-        if noise.outliers and self.warmed > 0:  # at first the events' own readings would pass for outliers
+        # At first the events' own readings would pass for outliers.
+        if with_outliers and noise.outliers and self.warmed > 0:
             outliers = noise.redraw_outliers(sizes, signal, outliers, mean, self.rng)
         reference = now.reference
         if self.warmed < 1:

@@ -75,7 +75,7 @@ class Turbulence(NoiseModel):
 
     second: float = 1.0
     keys = KEYS
-    moves = 4
+    dear = True
     proportional = (SHARE, TURN, EDDY_SHARE, EDDY_TURN, MISFIT_SHARE, MISFIT_TURN, GAINS_SD)
 
     @cached_property
@@ -101,12 +101,20 @@ class Turbulence(NoiseModel):
 
     def _terms(self, sizes: Array, signal: Array, outliers: Array) -> tuple[Array, ...]:
         lengths = np.where(self._processes.kinds == DRIFT, sizes[DRIFT_LENGTH], 1e300)
-        lengths[: len(SHARED)] = sizes[WANDER_LENGTH], *[EDDY_TIME * self.second] * 2, *[sizes[MISFIT_LENGTH]] * 2
-        return lengths, *_parts(sizes, self._shape, self.precision, signal, outliers, self._lasting, len(lengths))
+        lengths[: len(SHARED)] = (
+            sizes[WANDER_LENGTH],
+            *[EDDY_TIME * self.second] * 2,
+            *[sizes[MISFIT_LENGTH]] * 2,
+        )
+        return lengths, *_parts(
+            sizes, self._shape, self.precision, signal, outliers, self._lasting, len(lengths)
+        )
 
     def scatter(self, sizes: Array, signal: Array, covariance: Covariance) -> Array:
         return self.ordinary_variance(sizes, signal) + covariance.variance(EDDIES, MISFIT)
 
     def misfit_sd(self, sizes: Array, signal: Array) -> Array:
-        shares = np.linalg.norm(sizes[..., [[SHARE, EDDY_SHARE, MISFIT_SHARE], [TURN, EDDY_TURN, MISFIT_TURN]]], axis=-1)
+        shares = np.linalg.norm(
+            sizes[..., [[SHARE, EDDY_SHARE, MISFIT_SHARE], [TURN, EDDY_TURN, MISFIT_TURN]]], axis=-1
+        )
         return np.linalg.norm(shares[..., None, :] * signal, axis=-1)

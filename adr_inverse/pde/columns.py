@@ -25,7 +25,9 @@ def vertical_modes(levels: Array, speed: Array, mixing: Array, team: Team) -> tu
     # All columns are pieces of one mesh, so that they take one assembly.
     points = levels + 2 * levels.max() * np.arange(count)[:, None]
     lower = (size * np.arange(count)[:, None] + np.arange(size - 1)).ravel()
-    space = Space(Grid(Mesh(np.zeros(1), points.reshape(-1, 1), np.column_stack([lower, lower + 1])), team), 1)
+    space = Space(
+        Grid(Mesh(np.zeros(1), points.reshape(-1, 1), np.column_stack([lower, lower + 1])), team), 1
+    )
     still = Water(np.zeros(1), speed.ravel())
     medium = Medium(1.0, 0.0, (mixing / speed).ravel(), 0.0, 0.0)
     transport = Transport(space, medium, Current(lambda *_: still, still, 0.0), [], Settings())

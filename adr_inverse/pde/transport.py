@@ -285,11 +285,15 @@ class Transport:
         functions = self.space.functions.dofmap.list
         shape, moments = (self.size, functions.size), np.arange(functions.size)
         if not self.stabilised:
-            return sparse.csr_array((np.full(shape[1], 1 / self.capacity), (functions.ravel(), moments)), shape)
+            return sparse.csr_array(
+                (np.full(shape[1], 1 / self.capacity), (functions.ravel(), moments)), shape
+            )
         starts, columns, values = assemble_matrix(self._supplies_form).getValuesCSR()
-        matrix = sparse.csr_array((values, columns, starts), (self.space.size, shape[1]))
+        matrix: Any = sparse.csr_array((values, columns, starts), (self.space.size, shape[1]))
         matrix.resize(shape)
-        densities = sparse.kron(sparse.diags_array(1 / self.grid.volumes), np.linalg.inv(reference_mass(self.space)))
+        densities = sparse.kron(
+            sparse.diags_array(1 / self.grid.volumes), np.linalg.inv(reference_mass(self.space))
+        )
         return matrix[:, self._density.function_space.dofmap.list.ravel()] @ densities / self.capacity
 
     @functools.cached_property

@@ -1,5 +1,7 @@
 """Figures of a search and of a wind record."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib import ticker
@@ -33,13 +35,27 @@ def _draw(axes: Axes, cells: pd.DataFrame, column: str, label: str, scene: Scene
         return
     image = values.unstack(0)
     half = [cells[f"d{name}"].iloc[0] / 2 for name in names]
-    window = (image.columns[0] - half[0], image.columns[-1] + half[0], image.index[0] - half[1], image.index[-1] + half[1])
+    window = (
+        image.columns[0] - half[0],
+        image.columns[-1] + half[0],
+        image.index[0] - half[1],
+        image.index[-1] + half[1],
+    )
     if rates:
         low = np.quantile(values[np.isfinite(values)], 0.02)
         high = np.clip(np.quantile(values.clip(upper=1e300), 0.98), 10 * low, 10**DECADES * low)
-        picture = paint(axes, image.clip(upper=2 * high).to_numpy(), window, plane, cmap="viridis_r", norm=LogNorm(low, high))
+        picture = paint(
+            axes,
+            image.clip(upper=2 * high).to_numpy(),
+            window,
+            plane,
+            cmap="viridis_r",
+            norm=LogNorm(low, high),
+        )
     else:
-        picture = paint(axes, image.to_numpy(), window, plane, cmap=HEAT, vmin=0, vmax=max(values.max(), 0.01))
+        picture = paint(
+            axes, image.to_numpy(), window, plane, cmap=HEAT, vmin=0, vmax=max(values.max(), 0.01)
+        )
     if plane == [0, 1]:  # the sensors may stand outside the box
         lower, upper = scene.mesh.origin, scene.mesh.origin + scene.mesh.extent
         ends = np.vstack([scene.sensors.start[:, :2], scene.sensors.end[:, :2], np.reshape(window, (2, 2)).T])
@@ -68,7 +84,9 @@ def search(results: Results) -> Figure:
     plane = [AXES[axis] for axis in _free(cells)[:2]]
     for number, place in enumerate(results.found[plane].to_numpy() if len(plane) == 2 else (), 1):
         left.plot(*place, "o", mfc="none", mec=BLUE, ms=14, label="found", zorder=6)
-        left.annotate(str(number), tuple(place), (8, 6), textcoords="offset points", color=BLUE, weight="bold")
+        left.annotate(
+            str(number), tuple(place), (8, 6), textcoords="offset points", color=BLUE, weight="bold"
+        )
     legend(figure)
     return figure
 
@@ -77,7 +95,9 @@ def watched(layout: Layout) -> Figure:
     """The smallest leak that a design's sensors would see."""
     assert layout.search_map is not None
     figure, (axes,) = panels(1, 1, 4.0, margins=(1.05, 0.5, 0.95, 0.3), header=0.25)
-    _draw(axes, layout.search_map, "smallest_rate", titled("rate", layout.scene.units.get("rate")), layout.scene)
+    _draw(
+        axes, layout.search_map, "smallest_rate", titled("rate", layout.scene.units.get("rate")), layout.scene
+    )
     if len(plane := _free(layout.search_map)[:2]) == 2:
         mark_chosen(axes, layout, plane)
     legend(figure)
@@ -90,13 +110,22 @@ def wind(results: Results) -> Figure:
     figure, (unused, axes) = panels(2, 2, 3.0, header=0.25)
     box, width = unused.get_position(), 360 / SECTORS
     unused.remove()
-    rose = figure.add_axes((box.x0 - 0.6 / PAGE_WIDTH, box.y0, box.width, box.height), polar=True)
+    rose: Any = figure.add_axes((box.x0 - 0.6 / PAGE_WIDTH, box.y0, box.width, box.height), polar=True)
     rose.set(theta_zero_location="N", theta_direction=-1)
     periods, bottom = results.wind[~results.wind["calm"]], np.zeros(SECTORS)
     for label, (low, high, colour) in SPEEDS.items():
-        sectors = np.round(periods["direction"][periods["speed"].between(low, high, "left")] / width) % SECTORS
+        sectors = (
+            np.round(periods["direction"][periods["speed"].between(low, high, "left")] / width) % SECTORS
+        )
         shares = 100 * np.bincount(sectors.astype(int), minlength=SECTORS) / len(results.wind)
-        rose.bar(np.radians(width) * np.arange(SECTORS), shares, np.radians(0.9 * width), bottom, color=colour, label=label)
+        rose.bar(
+            np.radians(width) * np.arange(SECTORS),
+            shares,
+            np.radians(0.9 * width),
+            bottom,
+            color=colour,
+            label=label,
+        )
         bottom = bottom + shares
     rose.set_thetagrids([0, 90, 180, 270], ["+y", "+x", "−y", "−x"])
     rose.yaxis.set_major_locator(ticker.MaxNLocator(3, steps=[1, 2, 5, 10]))
@@ -107,12 +136,25 @@ def wind(results: Results) -> Figure:
     floor = fit.groupby("sensor")["fitted"].transform("min")
     excess = fit[["value", "fitted"]].sub(floor, axis=0)
     dense = len(fit) > MOST_POINTS
-    axes.plot(fit["direction"], excess["value"], ".", color=GREY, ms=2, mew=0, alpha=0.5, label="reading", rasterized=dense)
+    axes.plot(
+        fit["direction"],
+        excess["value"],
+        ".",
+        color=GREY,
+        ms=2,
+        mew=0,
+        alpha=0.5,
+        label="reading",
+        rasterized=dense,
+    )
     means = excess.groupby(fit["direction"] // 10 * 10 + 5).mean().reindex(np.arange(5.0, 360, 10))
     axes.plot(means.index, means["value"], "o", color=INK, ms=3.5, label="their mean")
     axes.plot(means.index, means["fitted"], ".-", color=BLUE, ms=3, label="the fit's mean")
     top = max(np.quantile(excess["value"], 0.99), 1.1 * means.max().max())
     axes.set(xlim=(0, 360), xticks=range(0, 361, 90), xlabel="where the wind comes from (degrees)")
-    axes.set(ylim=(min(np.quantile(excess["value"], 0.01), -0.02 * top), top), ylabel=titled("above background", fit))
+    axes.set(
+        ylim=(min(np.quantile(excess["value"], 0.01), -0.02 * top), top),
+        ylabel=titled("above background", fit),
+    )
     legend(figure)
     return figure

@@ -92,7 +92,9 @@ def paint(axes: Axes, image: Array, window: Any, names: Any = (0, 1), **colours:
 def colour_bar(axes: Axes, picture: Any, label: str) -> Any:
     box, width = axes.get_position(), axes.figure.bbox.width / axes.figure.dpi
     bar = axes.figure.add_axes((box.x1 + 0.1 / width, box.y0, 0.1 / width, box.height))
-    return axes.figure.colorbar(picture, cax=bar, label=label, ticks=ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
+    return axes.figure.colorbar(
+        picture, cax=bar, label=label, ticks=ticker.MaxNLocator(6, steps=[1, 2, 5, 10])
+    )
 
 
 def flow(axes: Axes, raster: Raster, velocity: Array, arrows: int = 20) -> None:
@@ -306,4 +308,6 @@ def mark_chosen(axes: Axes, layout: Layout, plane: Any) -> None:
     chosen = _sites(layout.sensors)
     mark(axes, chosen, plane, "chosen", named=False, marker="o", ms=13, color=BLUE, zorder=7)
     for name, (x, y) in zip(chosen.names, _flat((chosen.start + chosen.end) / 2, plane), strict=True):
-        axes.text(x, y, name, color="white", size=7, weight="bold", ha="center", va="center_baseline", zorder=8)
+        axes.text(
+            x, y, name, color="white", size=7, weight="bold", ha="center", va="center_baseline", zorder=8
+        )

@@ -16,7 +16,8 @@ from .tables import first_method
 
 
 def write_posterior(path: Path, results: Results) -> None:
-    """The root holds each method's summary. The groups are `posterior`, `parameters`, `search` and `observed_data`."""
+    """The root holds each method's summary. The groups are `posterior`, `parameters`, `search` and
+    `observed_data`."""
     clock, table = results.clock, results.sources
     sources = list(table["source"].unique()) if len(table) else []
     content = io.BytesIO()  # HDF5 crashes at exit after a write that fails, as on a full disk

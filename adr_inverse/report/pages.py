@@ -133,9 +133,12 @@ def _found(results: Results) -> Table | None:
     if results.found is None or not len(results.found):
         return None
     # Places to the digits that their draws support.
-    shown, spreads = results.found.drop(columns="length_unit", errors="ignore"), results.place_samples.values()
+    shown, spreads = (
+        results.found.drop(columns="length_unit", errors="ignore"),
+        results.place_samples.values(),
+    )
     for axis, name in enumerate(own for own in "xyz" if own in shown):
-        pairs = zip(shown[name], (np.nanstd(own[..., axis]) for own in spreads), strict=True)
+        pairs = zip(shown[name], (float(np.nanstd(own[..., axis])) for own in spreads), strict=True)
         shown[name] = [f"{number(mean, sd)} ± {sd:.2g}" if sd > 1e-9 else number(mean) for mean, sd in pairs]
     return table(shown.assign(probability=shown["probability"].map(chance)))
 

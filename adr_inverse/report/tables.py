@@ -75,7 +75,10 @@ def write_summary(path: Path, results: Results) -> None:
         **results.provenance,
     }
     if results.found is not None:
-        summary |= {"count": results.count, "found": [_found(row, summary) for row in results.found.to_dict("records")]}
+        summary |= {
+            "count": results.count,
+            "found": [_found(row, summary) for row in results.found.to_dict("records")],
+        }
     if results.units:
         summary["units"] = results.units
     if results.clock.epoch is not None:
@@ -86,7 +89,11 @@ def write_summary(path: Path, results: Results) -> None:
 def _found(row: dict[Any, Any], summary: dict[str, Any]) -> dict[str, Any]:
     """One of a search's sources, whose entries are moved out of those of the named ones."""
     name, place = row["source"], [axis for axis in "xyz" if axis in row]
-    total = {key: value for key, value in summary["totals"].pop(name).items() if key not in ("probability", "budget")}
+    total = {
+        key: value
+        for key, value in summary["totals"].pop(name).items()
+        if key not in ("probability", "budget")
+    }
     place[:2] = ["longitude", "latitude"] if "longitude" in row else place[:2]
     return {
         "source": name,

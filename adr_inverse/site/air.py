@@ -73,7 +73,9 @@ def in_the_wind(reader: Reader, site: Site) -> Site:
     name = Path(str(case.flow.path)).name if isinstance(case.flow.path, str | Path) else "flow.path"
     if not usable[:count].any():
         cause = "a calm" if aside["calm"] else "a gap of the wind, so check their dates and time zones"
-        raise case.refuse("flow.path", f"every reading falls in {cause}. The model needs {CALM:g} m/s or more.")
+        raise case.refuse(
+            "flow.path", f"every reading falls in {cause}. The model needs {CALM:g} m/s or more."
+        )
     if aside["calm"]:
         periods = len(np.unique(shares[np.flatnonzero(calm & ~usable)].indices))
         reader.warnings.append(
@@ -85,7 +87,9 @@ def in_the_wind(reader: Reader, site: Site) -> Site:
             f"{name}: it has no wind for {aside['no wind']:,} readings, of {count:,}. They are set aside."
         )
     if lost := int(np.sum(~usable[count:])):
-        reader.warnings.append(f"{lost:,} predictions fall in calms or in gaps of the wind, and are left out.")
+        reader.warnings.append(
+            f"{lost:,} predictions fall in calms or in gaps of the wind, and are left out."
+        )
     site = replace(
         site,
         rows=site.rows.take(usable),
@@ -103,7 +107,9 @@ def _nodes(site: Site, weather: Weather) -> Array:
 
     def kept(lattice: Array) -> Array:
         edges = (lattice[1:] + lattice[:-1]) / 2
-        opened, closed = (np.bincount(edges.searchsorted(own), minlength=len(lattice)) for own in (opens, closes))
+        opened, closed = (
+            np.bincount(edges.searchsorted(own), minlength=len(lattice)) for own in (opens, closes)
+        )
         read = np.cumsum(opened) > np.cumsum(closed) - closed
         near = np.convolve(read, np.ones(3))[1:-1] > 0
         near[:: len(lattice) // GAP_NODES + 1] = near[-1] = True

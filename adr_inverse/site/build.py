@@ -137,7 +137,9 @@ def _on_open_ground(reader: Reader, job: str) -> Site:
     case, sites = reader.case, Sites.points([], np.zeros((0, 3)))
     geometry.check_above_ground(case)
     if case.sensors.path is not None:
-        sites, _ = geometry.read_places(reader, case.sensors.path, "sensors.path", case.sensors.sheet, None, None)
+        sites, _ = geometry.read_places(
+            reader, case.sensors.path, "sensors.path", case.sensors.sheet, None, None
+        )
     rows, weather = Rows.regular(0, np.zeros(0)), air.read_weather(reader)
     site = Site(case, reader.clock, sites, rows, air.ground(case, sites), placed=len(sites), weather=weather)
     site = air.in_the_wind(reader, _with_all_rows(reader, site, job))
@@ -146,7 +148,9 @@ def _on_open_ground(reader: Reader, job: str) -> Site:
 
 
 def _places(reader: Reader, site: Site, given: Any, key: str, sheet: str | None) -> Sites:
-    return geometry.read_places(reader, given, key, sheet, None if site.weather else site.mesh, site.aquifer)[0]
+    return geometry.read_places(reader, given, key, sheet, None if site.weather else site.mesh, site.aquifer)[
+        0
+    ]
 
 
 def _with_all_rows(reader: Reader, site: Site, job: str) -> Site:

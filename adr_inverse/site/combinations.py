@@ -32,7 +32,9 @@ def check_job(case: Case, job: str, has_maps: bool) -> None:
             "must be a number with saved maps.",
         )
     else:
-        for key in ("domain", "transport", "time")[{"modflow": 1, "surface-layer": 2}.get(case.flow.kind, 0) :]:
+        for key in ("domain", "transport", "time")[
+            {"modflow": 1, "surface-layer": 2}.get(case.flow.kind, 0) :
+        ]:
             need(getattr(case, key), key, f"is missing. Add the table [{key}].")
         need(
             case.sensors.path is not None or job == "design",
@@ -45,9 +47,17 @@ def check_job(case: Case, job: str, has_maps: bool) -> None:
         for key, used in (extras | {"sensors.operator": operator != "point"}).items():
             need(not used, key, "has no meaning in a surface layer, which has its own transport. Remove it.")
         need(case.sources or case.search, "sources", "is missing. Name a source, or add the table [search].")
-    need(not (case.search and case.model_error), "model_error", "is learned for named sources alone. Remove it or [search].")
+    need(
+        not (case.search and case.model_error),
+        "model_error",
+        "is learned for named sources alone. Remove it or [search].",
+    )
     for name in case.sources if case.search else ():
-        need(not re.fullmatch(r"found \d+", name), f"sources.{name}", "is a name that a search gives. Change it.")
+        need(
+            not re.fullmatch(r"found \d+", name),
+            f"sources.{name}",
+            "is a name that a search gives. Change it.",
+        )
     synthetic = job == "simulate" or (job == "run" and case.readings.path is None)
     if synthetic or (job == "run" and "best" in case.inference.methods and case.readings.path is None):
         for name, source in unknown.items():

@@ -240,7 +240,8 @@ def holds(mesh: Mesh, points: Array) -> Array:
 def read_places(
     reader: Reader, given: Any, key: str, sheet: str | None, mesh: Mesh | None, aquifer: Aquifer | None
 ) -> tuple[Sites, Table]:
-    """A table of sites, which must lie in the domain, or with no `mesh` above the ground. In a MODFLOW model, lines end at the water table."""
+    """A table of sites, which must lie in the domain, or with no `mesh` above the ground. In a MODFLOW model,
+    lines end at the water table."""
     sites, table = read_sites(reader, given, key, mesh.dimension if mesh else 3, sheet)
     if mesh is None:
         heights = np.array([sites.start[:, 2], sites.end[:, 2]]) * reader.case.metre

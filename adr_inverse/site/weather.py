@@ -36,7 +36,9 @@ def profile(height: Any, roughness: Any, inverse_length: Any) -> Any:
 def mixing(height: Any, inverse_length: Any) -> Any:
     """The vertical diffusivity over the friction velocity, at a Schmidt number of one."""
     ratio = height * inverse_length
-    return KARMAN * height * np.sqrt(1 - UNSTABLE * np.minimum(ratio, 0)) / (1 + STABLE * np.maximum(ratio, 0))
+    return (
+        KARMAN * height * np.sqrt(1 - UNSTABLE * np.minimum(ratio, 0)) / (1 + STABLE * np.maximum(ratio, 0))
+    )
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,9 @@ class Weather:
         }
         return {name for name, rows in lacking.items() if rows.mean() > 0.2}
 
-    def scales(self, air: Air, scale: float, height: float, roughness: float | None) -> tuple[Array, Array, Array, Array]:
+    def scales(
+        self, air: Air, scale: float, height: float, roughness: float | None
+    ) -> tuple[Array, Array, Array, Array]:
         """The friction velocity, the roughness length, the inverse Obukhov length and the direction's sd, for
         speeds times `scale`, an anemometer at that `height` and any stated `roughness`."""
         speed, measured, unknown = scale * self.speed, scale * self.friction, np.isnan(self.friction)

@@ -127,7 +127,10 @@ def _to_detect(site: Site, model: Model) -> Layout:
         noise = case.readings.noise_sd or ASSUMED_NOISE * float(np.quantile(np.sqrt(found / counts), 0.9))
         given = found.T / noise**2, range(site.placed), design.count, design.budget, site.sites.cost
         placement, smallest = model.team.first(lambda: place_to_detect(*given))
-    assumed = [f"The case gives no readings.noise_sd, so the design assumes {noise:.3g}, and the leaks scale with it."]
+    assumed = [
+        f"The case gives no readings.noise_sd, so the design assumes {noise:.3g}, and the leaks scale with "
+        "it."
+    ]
     layout = _layout(site, scene, placement, assumed * (not case.readings.noise_sd))
     return replace(layout, search_map=cell_table(cells).assign(smallest_rate=smallest))
 
@@ -136,7 +139,9 @@ def _expecting(
     site: Site, model: Model, maps: Maps, signal: Array, noise_sd: float, learned: LearnedError | None
 ) -> Formulation:
     noise = sparse.eye_array(len(signal), format="csr") * noise_sd**2
-    expected = Observations(site.rows.site, maps.time, signal + maps.offset, signal < 0, noise, True, 0 * signal)
+    expected = Observations(
+        site.rows.site, maps.time, signal + maps.offset, signal < 0, noise, True, 0 * signal
+    )
     form = formulate(site, maps, expected, learned)
     return replace(form, plumes=model.plumes) if isinstance(model, AirModel) else form
 

@@ -51,11 +51,17 @@ class Findings:
         if self.form.is_gaussian:
             return physical
         totals, nodes = Mixing.of(posterior.totals), Mixing.of(posterior.histories, with_ess=False).r_hat
+        draws = posterior.histories.shape[0] * posterior.histories.shape[1]
         judged = [([*numbers], physical), ([f"the total of '{name}'" for name in names], totals)]
         if posterior.search:
             sought = Mixing.of(posterior.search.monitored)
-            judged.append((["the search's total", *["the place of what it finds"] * 3], sought))
-            self.figures |= {"search_r_hat": sought.r_hat, "search_ess": sought.ess}
+            parts = ["total", *"xyz"[: posterior.search.cells.shape[1]]]
+            found = [f"found {at + 1}" for at in range(len(posterior.search.found))]
+            judged.append(([f"the {part} of '{name}'" for name in found for part in parts], sought))
+            self.figures |= {
+                "search_r_hat": np.nanmax([1, *sought.r_hat]),
+                "search_ess": np.nanmin([draws, *sought.ess]),
+            }
         for labels, own in judged:
             reasons += [
                 f"{labels[at]} has R-hat {own.r_hat[at]:.2f} and {own.ess[at]:.0f} effective samples"
@@ -80,7 +86,7 @@ class Findings:
             listed = "; ".join(reasons[:MOST_LISTED])
             self.warnings.append(f"The run has not converged: {listed}. {remedy}. Raise inference.samples.")
         self.figures |= posterior.diagnostics | {
-            "draws": posterior.histories.shape[0] * posterior.histories.shape[1],
+            "draws": draws,
             "r_hat": dict(zip(names, totals.r_hat, strict=True)),
             "ess": dict(zip(names, totals.ess, strict=True)),
             "history_r_hat": dict(zip(names, nodes.max(1), strict=True)),
@@ -117,10 +123,15 @@ class Findings:
         if not (search and asked):
             return
         if np.mean(search.counts == asked.most) > 0.05 and asked.most > 1:
-            self.warnings.append(f"The search found as many sources as it may, {asked.most}. Raise search.most.")
-        if (share := np.mean(search.smallest > BLIND_SPOT * np.quantile(search.smallest, 0.1, method="lower"))) > 0.02:
+            self.warnings.append(
+                f"The search found as many sources as it may, {asked.most}. Raise search.most."
+            )
+        if (
+            share := np.mean(search.smallest > BLIND_SPOT * np.quantile(search.smallest, 0.1, method="lower"))
+        ) > 0.02:
             self.notes.append(
-                f"In {share:.0%} of the search's box a leak would have to be over {BLIND_SPOT:g} times larger to show "
+                f"In {share:.0%} of the search's box a leak would have to be over {BLIND_SPOT:g} times "
+                "larger to show "
                 "than where the sensors see best. search.csv has the smallest for each place."
             )
 

@@ -18,7 +18,8 @@ _KINDS = {
     "discharge": r"flow\.(discharge|wells\..*)",
     "diffusivity": r"transport\.diffusivity.*|flow\.viscosity",
     "frequency": r"(transport|discrepancy)\.(storage\.)?(decay|exchange).*",
-    "length": r"transport\.(\w+_dispersivity|thickness).*|flow\.(heads.*|height|roughness)|.*(\.width|\.centre\[\d\])",
+    "length": r"transport\.(\w+_dispersivity|thickness).*|flow\.(heads.*|height|roughness)|.*(\.width"
+    r"|\.centre\[\d\])",
     "area": r"(transport|flow)\.area.*",
     "time": r"(?!initial).*(\.length|\.stay)",
     "concentration": r"(boundaries|initial)\..*",
@@ -50,7 +51,9 @@ def labelled(results: Results, site: Site, maps: Maps) -> Results:
     labels, plane = labels_of(site.case), site.plane
     changes: dict[str, Any] = {}
     if labels:
-        inlets = dict.fromkeys(results.samples, False) | dict(zip(maps.sources, maps.interior == 0, strict=True))
+        inlets = dict.fromkeys(results.samples, False) | dict(
+            zip(maps.sources, maps.interior == 0, strict=True)
+        )
         rates, totals = (
             {name: labels[kinds[inlet]] for name, inlet in inlets.items()}
             for kinds in ({True: "concentration", False: "rate"}, {True: "exposure", False: "mass"})

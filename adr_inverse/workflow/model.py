@@ -26,7 +26,6 @@ SNAPSHOTS = 11
 MOST_ADJOINT_SITES = 100
 FEW_SOURCES = 3
 CHECK_TOLERANCE = 1e-4
-LATTICE_TOLERANCE = 1e-5
 LARGEST_CHECK = {1: 200_000, 2: 60_000, 3: 40_000}  # unknowns, for a few sources
 
 
@@ -293,12 +292,14 @@ class Model:
         # In a steady flow the unknown sources' responses are stretched in time instead.
         speed = SPEED in errors and (self.site.changes or case.time.scheme == "galerkin" or maps.offset.any())
         names = ["slower", "faster"] * bool(speed) + ["narrower", "wider"] * (DISPERSION in errors)
-        names += ["finer"] * bool(cheap and (self.columns or case.search) and not self.site.changes and not case.model_error)
+        names += ["finer"] * bool(
+            cheap and (self.columns or case.search) and not self.site.changes and not case.model_error
+        )
         return replace(maps, variants={name: self.variant(name) for name in names})
 
-    def roughly(self, variant: str | None) -> "Discretisation":
-        """One of the `VARIANTS`, or the model itself, to a tolerance that does for a difference or a lattice."""
-        tolerance = max(self.case.solver.tolerance, CHECK_TOLERANCE if variant else LATTICE_TOLERANCE)
+    def roughly(self, variant: str | None, tolerance: float) -> "Discretisation":
+        """One of the `VARIANTS`, or the model itself, to no finer a `tolerance` than that."""
+        tolerance = max(self.case.solver.tolerance, tolerance)
         other = self.varied(self.case.replace({"solver.method": "auto", "solver.tolerance": tolerance}))
         return other._discretise(int(variant == "finer"), VARIANTS.get(variant or "", (1.0, 1.0)))
 
@@ -306,7 +307,7 @@ class Model:
         """[source_map, offset, level] for one of the `VARIANTS`."""
 
         def compute() -> Arrays:
-            problem = self.roughly(name)
+            problem = self.roughly(name, CHECK_TOLERANCE)
             unknown, known = np.split(self._responses(problem, False)["readings"], [self.columns], axis=1)
             level = problem.level() if self.case.initial.known is None else np.zeros(len(known))
             return {name: np.column_stack([unknown, known.sum(1), level])}

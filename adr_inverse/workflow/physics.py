@@ -17,6 +17,7 @@ from .model import Model
 from .reference import LearnedError
 
 MOST_ENTRIES = 2e7  # of one solve's adjoint responses on a lattice
+TOLERANCE = {False: 1e-4, True: 3e-3}  # of a steady flow's sweeps, and of those that keep a hundredth of it
 MOST_POINTS = 40_000
 
 
@@ -28,10 +29,14 @@ class Roaming:
         # A reference model's error is learned for whole maps, so there a centre is a number like any other.
         names = {name for name, _ in case.uncertain_places().values() if not case.model_error}
         ends = [site.centres(np.full(len(case.uncertain()), sign * LARGEST_SCORE)) for sign in (-1, 1)]
-        self.boxes = {name: np.array([own[name] for own in ends]) for name in site.unknown_sources if name in names}
+        self.boxes = {
+            name: np.array([own[name] for own in ends]) for name in site.unknown_sources if name in names
+        }
         self.boxes |= {SEARCH: np.array(case.search.corners)} if case.search else {}
         places = case.uncertain_places()
-        self.numbers = [at for at, key in enumerate(case.uncertain()) if places.get(key, [None])[0] not in self.boxes]
+        self.numbers = [
+            at for at, key in enumerate(case.uncertain()) if places.get(key, [None])[0] not in self.boxes
+        ]
 
     @cached_property
     def serial(self) -> Model:
@@ -44,7 +49,9 @@ class Roaming:
         site, nodes = self.site, len(self.site.clock.nodes)
         rank = nodes * min(len(site.rows), 12 * len(site.sites)) if site.changes else 40 * len(site.sites)
         most = min(MOST_ENTRIES / (rank * len(self.boxes) * (1 + len(self.numbers))), MOST_POINTS)
-        return {name: lattice(site.mesh, site.degree, box, max(most, 200)) for name, box in self.boxes.items()}
+        return {
+            name: lattice(site.mesh, site.degree, box, max(most, 200)) for name, box in self.boxes.items()
+        }
 
     def added_to(self, maps: Maps, model: Model) -> Maps:
         """The `model`'s maps, with its receptors and their variants. All of its ranks take part."""
@@ -59,7 +66,7 @@ class Roaming:
         first = lags.first if lags else None if site.changes else np.arange(len(maps.time) * len(maps.nodes))
 
         def solved(variant: str | None) -> dict[str, Receptors]:
-            problem, footprints = self.serial.varied(case).roughly(variant), {}
+            problem, footprints = self.serial.varied(case).roughly(variant, TOLERANCE[site.changes]), {}
             for name, axes in self._lattices.items():
                 source = case.search.source if case.search and name == SEARCH else case.sources[name]
                 footprints[name] = Footprints.of(problem, axes, source.width, case.strength(source))  # type: ignore[arg-type]
@@ -74,7 +81,8 @@ class Roaming:
         return replace(maps, receptors=own)
 
     def completed(self, model: Model, maps: Maps, errors: list[str]) -> Maps:
-        """The `model`'s maps with their receptors, and with the variants that the transport's `errors` need."""
+        """The `model`'s maps with their receptors, and with the variants that the transport's `errors`
+        need."""
         maps = model.with_variants(maps, errors)
         if not self.boxes:
             return maps

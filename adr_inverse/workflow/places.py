@@ -27,7 +27,8 @@ def cell_table(centres: Array) -> pd.DataFrame:
 
 
 def region(name: str, places: Array) -> pd.DataFrame:
-    """A histogram of draws of a place, (chains, draws, axes), smoothed as much as best predicts each chain from
+    """A histogram of draws of a place, (chains, draws, axes), smoothed as much as best predicts each chain
+    from
     the others. Draws that lack the source are NaN."""
     from scipy.ndimage import gaussian_filter
 
@@ -38,7 +39,10 @@ def region(name: str, places: Array) -> pd.DataFrame:
     low, size = low - 0.15 * size, 1.3 * size / shape
     counts = np.zeros((len(places), *shape))
     np.add.at(counts, (chain, *((points[:, axes] - low) // size).astype(int).T), 1)
-    options = [gaussian_filter(counts, [0, *[width] * len(axes)]) for width in shape[0] * np.geomspace(0.004, 0.08, 8)]
+    options = [
+        gaussian_filter(counts, [0, *[width] * len(axes)])
+        for width in shape[0] * np.geomspace(0.004, 0.08, 8)
+    ]
     smooth = max(options, key=lambda own: np.sum(counts * np.log(own.sum(0) - own + 1e-3))).sum(0).ravel()
     kept = np.flatnonzero(smooth > 1e-4 * smooth.max())
     probability = smooth[kept] / smooth[kept].sum()
@@ -46,7 +50,9 @@ def region(name: str, places: Array) -> pd.DataFrame:
     centres[:, axes], sizes[:, axes] = low + size * (np.transpose(np.unravel_index(kept, shape)) + 0.5), size
     order, in_region = np.argsort(-probability, kind="stable"), np.zeros(len(kept), dtype=bool)
     in_region[order] = np.cumsum(probability[order]) - probability[order] < 0.95
-    return pd.DataFrame({"source": name, **_boxes(centres, sizes), "probability": probability, "in_region": in_region})
+    return pd.DataFrame(
+        {"source": name, **_boxes(centres, sizes), "probability": probability, "in_region": in_region}
+    )
 
 
 def with_places(results: Results, site: Site, form: Formulation, search: Search | None) -> Results:
@@ -54,7 +60,9 @@ def with_places(results: Results, site: Site, form: Formulation, search: Search 
     places: dict[str, Array] = {}
     for key, (name, axis) in site.case.uncertain_places().items():
         draws = results.parameter_samples[key]
-        own = places.setdefault(name, np.tile(site.case.nominal().sources[name].centre or (), (*draws.shape, 1)))
+        own = places.setdefault(
+            name, np.tile(np.array(site.case.nominal().sources[name].centre), (*draws.shape, 1))
+        )
         own[..., axis] = draws
     if search:
         results = _with_found(results, site, form, search)
@@ -69,9 +77,16 @@ def _with_found(results: Results, site: Site, form: Formulation, search: Search)
     nodes, method, source = form.maps.nodes, results.methods["method"].iloc[0], site.case.search.source
     tables = {name: [getattr(results, name)] for name in ("sources", "totals", "rates", "timing")}
     samples, totals, places, rows = dict(results.samples), dict(results.total_samples), {}, []
-    unconstrained, factor = dict(results.unconstrained), (site.case.units and site.case.units.total_factor) or 1.0
+    unconstrained, factor = (
+        dict(results.unconstrained),
+        (site.case.units and site.case.units.total_factor) or 1.0,
+    )
     for number, own in enumerate(search.found, 1):
-        name, there, weights = f"found {number}", ~np.isnan(own.places[..., 0]), factor * own.periods.weights[0]
+        name, there, weights = (
+            f"found {number}",
+            ~np.isnan(own.places[..., 0]),
+            factor * own.periods.weights[0],
+        )
         samples[name], totals[name], places[name] = own.histories, own.histories @ weights, own.places
         draws, labels = own.histories[there], {"method": method, "source": name}
         total = {"probability": there.mean(), "period": [summaries.period(nodes, weights)], "budget": None}
@@ -81,7 +96,9 @@ def _with_found(results: Results, site: Site, form: Formulation, search: Search)
         tables["totals"].append(pd.DataFrame(labels | summaries.summary(draws @ weights[:, None]) | total))
         tables["rates"].append(rate)
         tables["timing"].append(timing)
-        unconstrained[name] = summaries.stretches(nodes, ~visible & (form.search_on > 0) & (not source.constant))
+        unconstrained[name] = summaries.stretches(
+            nodes, ~visible & (form.search_on > 0) & (not source.constant)
+        )
         rows.append([name, there.mean(), *own.places[there].mean(0)])
     joined = {name: summaries.stacked(parts) for name, parts in tables.items()}
     return replace(

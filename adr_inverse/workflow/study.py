@@ -74,7 +74,7 @@ def study(out: Folder = None, *, comm: Any = None) -> Study:
         prior = case.sources["amplitude"].prior
         result = Study(
             runs,
-            states,
+            [own for own in states if own],
             (prior.mean or 0, prior.sd or 0),
             _signals(site_with({}), team),
             pd.DataFrame(rows),

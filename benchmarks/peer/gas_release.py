@@ -1,7 +1,11 @@
 """pyELQ on one folder of beams.csv, readings.csv, wind.csv and releases.csv.
 
 The priors and the 5,000 iterations are those of pyELQ's basic example. It is given the measured turbulence,
-the on and off times, and offsets of 0.1 ppm. Usage: gas_release.py FOLDER known|search [MINUTES IN A BIN]
+the on and off times, and offsets of 0.1 ppm. Of several sources that it finds, the
+largest counts. It needs a Python of its own:
+
+    python -m venv .venv-pyelq && .venv-pyelq/bin/pip install pyelq==1.2.7
+    .venv-pyelq/bin/python benchmarks/peer/gas_release.py FOLDER known|search [MINUTES IN A BIN]
 """
 
 import json
@@ -35,11 +39,17 @@ def located(points):
 
 
 def record(folder, releases, minutes):
-    readings, wind = (pd.read_csv(folder / f"{name}.csv", parse_dates=["time"]) for name in ("readings", "wind"))
+    readings, wind = (
+        pd.read_csv(folder / f"{name}.csv", parse_dates=["time"]) for name in ("readings", "wind")
+    )
     half, sensors = pd.Timedelta(seconds=30), SensorGroup()
     for row in pd.read_csv(folder / "beams.csv").itertuples():
         own, beam = readings[readings["sensor"] == row.sensor], Beam()
-        beam.label, beam.time, beam.concentration = row.sensor, (own["time"] - half).array, own["value"].to_numpy()
+        beam.label, beam.time, beam.concentration = (
+            row.sensor,
+            (own["time"] - half).array,
+            own["value"].to_numpy(),
+        )
         beam.location = located([[row.x, row.y, row.z], [row.x2, row.y2, row.z2]]).to_lla()
         periods = [(own["time"] - half).between(each.on, each.off) for each in releases.itertuples()]
         beam.source_on = np.any(periods, axis=0).astype(float)
@@ -81,14 +91,14 @@ def main(folder, job, minutes=1):
     errors.prior_precision_shape = errors.prior_precision_rate = 1e-2
     model = ELQModel(binned.sensor_object, binned.met_object, CH4(), background, source, errors, offsets)
     model.n_iter = ITERATIONS
-    np.random.seed(0)  # noqa: NPY002 (the one that it draws from)
+    np.random.seed(0)
     model.initialise()
     model.to_mcmc()
     model.run_mcmc()
     model.from_mcmc()
     rates = np.nan_to_num(source.emission_rate[:, -KEPT:])
-    lower, upper = np.quantile(rates.sum(0), [0.025, 0.975])
-    answer = {"mean": rates.sum(0).mean(), "lower": lower, "upper": upper}
+    lower, upper = np.quantile(rates.max(0), [0.025, 0.975])
+    answer = {"mean": rates.max(0).mean(), "lower": lower, "upper": upper}
     if job == "search":
         places = model.mcmc.store[source.map["source_location"]][:2, :, -KEPT:]
         answer["centre"] = places[:, rates.argmax(0), np.arange(KEPT)].mean(1).tolist()
