@@ -68,7 +68,7 @@ def export(case: Path, /, *, out: Path) -> None:
 def run(case: Path, /, *, out: Path) -> None:
     """Infer the sources, and write the tables and the report."""
     results = api.run(case, out)
-    answers = []
+    answers, rates = [], {row["source"]: row for row in results.rates.to_dict("records")}
     for row in results.totals.to_dict("records"):
         found = "no sensor sees it"
         if row["period"]:
@@ -76,6 +76,8 @@ def run(case: Path, /, *, out: Path) -> None:
             found = f"{_interval(row)} from {period}"
             found += f"; chance of a release {row['probability']:.0%}" * (row["probability"] >= 0)
         answers.append(f"total of {row['source']} ({row['method']}): {found}")
+        if row["period"] and (rate := rates.pop(row["source"], None)):
+            answers.append(f"  its mean rate while on: {_interval(rate)}")
     if results.found is not None and results.count is not None:
         chances = ", ".join(f"{count}: {own:.0%}" for count, own in enumerate(results.count) if own >= 0.005)
         answers.append(f"sources in the search's box: {chances}")

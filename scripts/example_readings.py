@@ -74,9 +74,37 @@ def wellfield() -> None:
     save(readings.assign(value=text), "wellfield/samples.csv", 0)
 
 
+def gas() -> None:
+    noise, count = np.random.default_rng(0), 180
+    times = (pd.Timestamp("2025-06-03 09:00") + pd.to_timedelta(np.arange(1, count + 1), unit="min")).astype(
+        str
+    )
+    turning, gusts = (gaussian_filter(noise.standard_normal(count), 4) * 3.5 for _ in range(2))
+    direction = np.linspace(110, 390, count) + 18 * turning + noise.normal(0, 6, count)
+    speed = 3.2 * np.exp(0.15 * gusts + noise.normal(0, 0.1, count))
+    speed[96:100] = 0.3
+    wind = pd.DataFrame({"time": times, "speed": speed, "direction": direction % 360})
+    wind = wind.assign(sd_theta=14 * np.exp(noise.normal(0, 0.2, count)), ustar=0.1 * speed, wt=0.06)
+    save(wind, "gas/wind.csv", 2)
+    # The plumes follow a wind that is not quite the vane's.
+    hidden = {
+        "flow.path": wind.assign(direction=(direction + noise.normal(2, 5, count)) % 360),
+        "readings": None,
+    }
+    hidden |= {"sources.vent.truth": 0.6, "sources.leak": {"centre": [62, 21, 1], "truth": 1.5}}
+    readings = simulate(Case.load(EXAMPLES / "gas").replace(hidden)).readings
+    wide = readings.pivot(index="time", columns="sensor", values="value").reindex(
+        60.0 * np.arange(1, count + 1)
+    )
+    eddies = noise.normal(0, 0.15, (count, 1)) + noise.normal(0, 0.15, wide.shape)
+    wide = wide.fillna(0) * (1 + eddies) + noise.normal(1.95, 0.05, 5) + noise.normal(0, 0.02, wide.shape)
+    save(wide.set_axis(times).reset_index(names="time"), "gas/readings.csv", 3)
+
+
 if __name__ == "__main__":
     stream()
     aquifer()
     room()
     gaining()
     wellfield()
+    gas()

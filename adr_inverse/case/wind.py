@@ -51,7 +51,8 @@ def read_wind(reader: Reader) -> pd.DataFrame:
     with np.errstate(divide="ignore"):
         columns["obukhov"] = 1 / np.where(columns["obukhov"] == 0, np.nan, columns["obukhov"])
     rows = pd.DataFrame({"vx": velocity[:, 0], "vy": velocity[:, 1]} | columns, index=table.cells.index)
-    if not (filled := ~np.isnan(velocity).any(1)).any():
+    filled: Array = ~np.isnan(velocity.sum(1))
+    if not filled.any():
         raise InputError(f"{table.origin}: no row has both components of the wind. Fill them in.")
     rows = _in_periods(reader, table.take(filled), rows.loc[filled])
     if (rows["end"] - rows["start"]).median() * seconds < 0.75 * SHORTEST_PERIOD:

@@ -120,11 +120,10 @@ class Conditional:
         own = _solve(self._root[:count, :count], products[:count], True)
         return np.vstack([field, own]), products[-1] - self._root[:count, -1] @ own
 
-    def pulls(self, rng: np.random.Generator, white: Array | None = None) -> Array:
+    def pulls(self, rng: np.random.Generator, *more: Array) -> Array:
         """S⁻¹ times the readings' residual, and then times `PROBES` draws of noise: (readings, 1 + PROBES).
         All
-        weights are integrated out into S, with those of any more whitened columns."""
-        more = () if white is None else (white,)
+        weights are integrated out into S, with those of any `more` whitened columns."""
         columns = np.hstack([self._rows[:, :-1], self.field_sd * self.whitening.field, *more])
         values = np.column_stack([self._rows[:, -1], rng.standard_normal((len(columns), PROBES))])
         root = _root(columns.T @ columns)

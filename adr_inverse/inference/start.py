@@ -37,7 +37,8 @@ def without_sources(model: Model, transport: Array) -> Conditional:
     baseline = Part(
         len(model.terms) - 1, np.zeros(model.terms[-1].dimension), np.zeros(model.terms[-1].modes)
     )
-    return _first_state(model, transport, np.r_[0.0, -np.ones(len(model.noise.priors) - 1)], (baseline,))
+    scores = np.r_[0.0, np.full(len(model.noise.priors) - 1, model.noise.dear - 1.0)]
+    return _first_state(model, transport, scores, (baseline,))
 
 
 def deconvolve(model: Model, transport: Array, rng: np.random.Generator) -> tuple[float, State]:

@@ -232,24 +232,18 @@ def initial_state(initial: pd.DataFrame, scene: Scene, cuts: list[tuple[Raster, 
 
 
 def location(boxes: pd.DataFrame, scene: Scene | None) -> Figure | None:
-    """One source's probability density over all its boxes, and close up. 3D is summed along z, then y."""
+    """One source's probability density. 3D is summed along z, and then along y."""
     free = [axis for axis, name in enumerate(AXES) if f"d{name}" in boxes and (boxes[f"d{name}"] > 0).all()]
     if not free:
         return None
     planes = [(0, 1), (0, 2)] if len(free) == 3 else [tuple(free)]
-    figure, sheets = panels(2 * len(planes), 2, 3.0, margins=(1.05, 0.5, 0.95, 0.3), header=0.25)
+    figure, sheets = panels(len(planes), 2, 3.0, margins=(1.05, 0.5, 0.95, 0.3), header=0.25)
     probability, region = boxes["probability"].to_numpy(), boxes["in_region"].to_numpy(dtype=bool)
-    for index, axes in enumerate(sheets):
-        plane, close = planes[index // 2], index % 2
+    for axes, plane in zip(sheets, planes, strict=True):
         centres = boxes[[AXES[axis] for axis in plane]].to_numpy()
         sizes = boxes[[f"d{AXES[axis]}" for axis in plane]].to_numpy()
         lower, upper = centres - sizes / 2, centres + sizes / 2
         window = np.array([lower.min(0), upper.max(0)])
-        if close and region.any():
-            low, high = lower[region].min(0), upper[region].max(0)
-            pad = 0.3 * (high - low).max()
-            window = np.clip([low - pad, high + pad], *window)
-        axes.set_title("around the 95% region" if close else "everywhere searched")
         if len(plane) == 1:
             density = probability / sizes[:, 0]
             for chosen, colour, label in ((~region, SOLID, "the rest"), (region, RED, "95% region")):

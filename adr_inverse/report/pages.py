@@ -117,8 +117,12 @@ def _answers(results: Results) -> list[dict[str, Any]]:
     for total in of_first_method(results, results.totals).to_dict("records"):
         name = total["source"]
         answer: dict[str, Any] = {"total": total, "figure": None}
-        if total["period"] and len(answers) < MOST_HISTORIES:
-            rows = histories[histories["source"] == name]
+        rows = histories[histories["source"] == name]
+        if (
+            total["period"]
+            and len(answers) < MOST_HISTORIES
+            and rows.filter(["mean", "truth"]).nunique().max() > 1
+        ):
             answer["figure"] = embed(charts.history(rows, results.clock, results.unconstrained.get(name, [])))
         answer["rate"] = results.rates.set_index("source").loc[name]
         masses = [] if results.masses is None else results.masses.to_dict("records")

@@ -63,8 +63,9 @@ def period_rows(site: Site, most: float) -> Rows:
     return replace(rows, window=np.tile((own.end - own.start)[whole], len(site.sites)))
 
 
-def in_the_wind(reader: Reader, site: Site) -> Site:
-    """Without the rows that fall in calms or in gaps of the wind, and with nodes that follow the rest."""
+def in_the_wind(reader: Reader, site: Site, quiet: bool) -> Site:
+    """Without the rows that fall in calms or in gaps of the wind, and with nodes that follow the rest. A
+    `quiet` job has no readings to lose in calms."""
     weather, case, count = site.weather, site.case, len(site.rows) - site.predicted
     assert weather is not None
     shares = overlaps(*windows(site), weather.start, weather.end)
@@ -76,7 +77,7 @@ def in_the_wind(reader: Reader, site: Site) -> Site:
         raise case.refuse(
             "flow.path", f"every reading falls in {cause}. The model needs {CALM:g} m/s or more."
         )
-    if aside["calm"]:
+    if aside["calm"] and not quiet:
         periods = len(np.unique(shares[np.flatnonzero(calm & ~usable)].indices))
         reader.warnings.append(
             f"{name}: {periods:,} periods are calm, and no steady plume forms in them. Their "

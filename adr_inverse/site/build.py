@@ -142,7 +142,7 @@ def _on_open_ground(reader: Reader, job: str) -> Site:
         )
     rows, weather = Rows.regular(0, np.zeros(0)), air.read_weather(reader)
     site = Site(case, reader.clock, sites, rows, air.ground(case, sites), placed=len(sites), weather=weather)
-    site = air.in_the_wind(reader, _with_all_rows(reader, site, job))
+    site = air.in_the_wind(reader, _with_all_rows(reader, site, job), job == "design")
     require_memory(case, 0, 1, 1, len(site.sites), len(site.rows), len(site.clock.nodes))
     return replace(site, domain=air.ground(case, site.sites))
 

@@ -22,6 +22,7 @@ def check_job(case: Case, job: str, has_maps: bool) -> None:
             "predictions": case.predictions,
             "model_error": case.model_error,
             "search": case.search,
+            "flow.kind": case.flow.is_wind,
             **uncertain,
         }
         for key, used in (extras | {"sensors.operator": operator == "stencil"}).items():
@@ -41,7 +42,7 @@ def check_job(case: Case, job: str, has_maps: bool) -> None:
             "sensors.path",
             "is missing. Name the table of sensors.",
         )
-    if case.flow.is_wind and not has_maps:
+    if case.flow.is_wind:
         extras = {key: getattr(case, key) for key in ("transport", "boundaries", "model_error")}
         extras |= {f"initial.{key}": True for key in stated(case.initial, "prior", "truth", "infer")}
         for key, used in (extras | {"sensors.operator": operator != "point"}).items():

@@ -5,6 +5,8 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ..arrays import groups
 from ..case import Case
 from ..case.reader import listed
@@ -56,9 +58,9 @@ def check(case: Case | str | os.PathLike[str], *, comm: Any = None) -> Checked:
             "history nodes": nodes * len(site.unknown_sources),
             "uncertain numbers": len(loaded.uncertain()),
         }
-        vertices, dimension = site.domain.points.shape if site.domain else (0, 1)
-        if site.domain:
-            counts = {"vertices": vertices, "cells": len(site.domain.cells)} | counts
+        vertices, dimension = site.mesh.points.shape if site.domain and not site.weather else (0, 1)
+        if vertices:
+            counts = {"vertices": vertices, "cells": len(site.mesh.cells)} | counts
         memory = sizes.expected_bytes(
             loaded, vertices, dimension, site.degree, len(site.sites), len(site.rows), nodes
         )
@@ -67,10 +69,17 @@ def check(case: Case | str | os.PathLike[str], *, comm: Any = None) -> Checked:
 
 def _understood(site: Site) -> list[str]:
     clock, labels, measured = site.clock, labels_of(site.case), site.measured
-    lines = [f"period: {clock.span}, in steps of {clock.duration(clock.nodes[1] - clock.nodes[0])}"]
+    lines = [f"period: {clock.span}, in steps of {clock.duration(np.median(np.diff(clock.nodes)))}"]
     if labels:
         kinds = ("length", "time", "mass", "rate", "concentration")
         lines.append("units: " + ", ".join(f"{kind} {labels[kind]}" for kind in kinds))
+    if (wind := site.weather) is not None:
+        mean = wind.own_speed @ np.exp(1j * wind.heading)
+        lines.append(
+            f"wind: {len(wind.start):,} periods of {clock.duration(np.median(wind.end - wind.start))}, "
+            f"{wind.calm.sum():,} of them calm; {wind.own_speed.mean():.2g} m/s, on balance from "
+            f"{(np.degrees(np.angle(mean)) + 180) % 360:.0f}°"
+        )
     rows = groups(measured.rows.site) if measured else {}
     for at, name in enumerate(site.sites.names[: min(site.placed, MOST_LINES)]):
         if measured and (own := rows.get(at)) is not None:
