@@ -62,23 +62,22 @@ def plume(
     pairs: Array,
     path: tuple[Array, Array, Array],
     width: float,
-    schmidt: float,
-    farthest: float,
+    start: float,
+    per_metre: float,
 ) -> Array:
     """For each pair of a sensor and a period: the reading, and its change when the wind turns by the plume's
     sd. That is taken over such a turn each way, since a plume's edge is far from linear.
 
-    `table` is (roughness, stability, heights, distances up to `farthest`). A period's row holds its place on
-    the first two axes, the sine and cosine of its heading, its plume's angular sd, and a factor.
+    `table` is (roughness, stability, heights, distances). The last axis runs from zero to one in the fourth
+    root
+    of `start` + `per_metre` · x. A period's row holds its place on the first two axes, the sine and cosine of
+    its
+    heading, its plume's angular sd, and a factor.
     """
     (first, points, levels), result = path, np.zeros((len(pairs), 2))
     single, one = np.float32, np.uint32(1)
     places, sds, turns, weights = np.empty((4, np.diff(first).max()), np.float32)
-    stretch, shift, square = (
-        single(1 / (schmidt * farthest)),
-        single(UPWIND * width / farthest),
-        single(width**2),
-    )
+    stretch, shift, square = single(per_metre), single(start), single(width**2)
     for pair in range(len(pairs)):
         sensor, period = pairs[pair, 0], pairs[pair, 1]
         own = slice(first[sensor], first[sensor + 1])

@@ -19,12 +19,13 @@ from ..site.weather import mixing, profile
 from ..views import SEARCH, Air, View
 from .plume import DISTANCES, UPWIND, path_points, plume
 
-LEVELS = 72
+LEVELS = 60
 TOP = 600.0  # m
 LEAST_WIDTH = 0.6  # m: the jet and the wake of a real source spread it by so much
-ROUGHNESS_STEP = math.log(2.2)  # between two columns
+ROUGHNESS_STEP = math.log(1.5)  # between two columns
 STABILITY_STEP, NEUTRAL = 0.45, 0.006  # the same for arcsinh(1 / (L · NEUTRAL))
 HEIGHT_STEP = 0.005  # of a sensor's logarithm, to which it is rounded; ten times that along a sloping beam
+SOURCE_STEP = 0.05  # of the logarithm of a source's width, and of its height above −5 cm, between two tables
 EXTREMES = {"stability": (-2.0, 0.1), "roughness": (0.001, 0.8)}
 
 
@@ -43,20 +44,19 @@ def columns(lowest: Array, shape: tuple[int, ...]) -> tuple[Array, Array, Array]
     return levels, profile(middle, roughness, inverse), mixing(middle, inverse)
 
 
-def crosswind_integrals(
-    levels: Array, rates: Array, shapes: Array, source: float, heights: Array, distances: Array, width: float
-) -> Array:
-    """(columns, heights, distances), for a source at one height with this sd along the wind."""
-    heights, column = (
-        np.r_[source, heights].clip(levels[:, :1], levels[:, -1:]),
-        np.arange(len(levels))[:, None],
-    )
-    below = (levels[:, None, 1:-1] < heights[..., None]).sum(2)
+def fading(rates: Array, distances: Array, width: float) -> Array:
+    """exp(−rate · distance) for a source with this sd along the wind: (columns, modes, distances)."""
+    rates = np.minimum(rates, 1e3 / width)[..., None]
+    return np.exp(rates * (rates * width**2 / 2 - distances) + log_ndtr(distances / width - rates * width))
+
+
+def crosswind_integrals(levels: Array, shapes: Array, fades: Array, source: float, heights: Array) -> Array:
+    """(columns, heights, distances), for a source at one height."""
+    heights = np.r_[source, heights].clip(levels[:, :1], levels[:, -1:])
+    column, below = np.arange(len(levels))[:, None], (levels[:, None, 1:-1] < heights[..., None]).sum(2)
     share = ((heights - levels[column, below]) / np.diff(levels)[column, below])[..., None]
     modes = (1 - share) * shapes[column, below] + share * shapes[column, below + 1]
-    rates = np.minimum(rates, 1e3 / width)[..., None]
-    fading = np.exp(rates * (rates * width**2 / 2 - distances) + log_ndtr(distances / width - rates * width))
-    return np.maximum((modes[:, :1] * modes[:, 1:]) @ fading, 0)
+    return np.maximum((modes[:, :1] * modes[:, 1:]) @ fades, 0)
 
 
 class SurfaceLayer:
@@ -85,8 +85,11 @@ class SurfaceLayer:
         self._averages = {name: self._average(name) for name in (*site.unknown_sources, SEARCH)}
         self._solve(solve)
         # Most moves of a chain leave most of the work as it was.
+        self._fades, self._between = (
+            functools.lru_cache(maxsize=8)(own) for own in (self._fade, self._interpolate)
+        )
         self._table, self._usual, self._gains = (
-            functools.lru_cache(maxsize=32)(own) for own in (self._tabulate, self._periods, self._plume)
+            functools.lru_cache(maxsize=48)(own) for own in (self._tabulate, self._periods, self._plume)
         )
         usual, self.displacement = self._periods(Air(), self._flow({})), LEAST_WIDTH / self.metre
         self._step = float(np.clip(Air.spread * np.quantile(usual[:, 4], 0.05), 0.02, 0.2))
@@ -106,8 +109,8 @@ class SurfaceLayer:
         )
         self._lowest = np.floor(places.min(0))
         self._shape = tuple((places.max(0) - self._lowest).astype(int) + 2)
-        levels, speed, diffusivity = columns(self._lowest, self._shape)
-        self._columns = levels, *solve(levels, speed, diffusivity)
+        self._levels, speed, diffusivity = columns(self._lowest, self._shape)
+        self._rates, self._shapes = solve(self._levels, speed, diffusivity)
 
     def _per_kilogram(self) -> Array:
         """For each period: the factor from a concentration in SI units to the case's."""
@@ -144,10 +147,18 @@ class SurfaceLayer:
         doses = {name: self.site.doses[f"sources.{name}.known"] for name in names}
         return {name: np.interp(times, dose.times, dose.values).mean(1) for name, dose in doses.items()}
 
-    def _tabulate(self, height: float, width: float) -> Array:
-        distances = (self._farthest + 3 * UPWIND * width) * np.linspace(0, 1, DISTANCES) ** 4 - UPWIND * width
-        table = crosswind_integrals(*self._columns, height, self._heights, distances, width)
+    def _fade(self, length: float) -> Array:
+        reach = self._farthest + 3 * UPWIND * length
+        return fading(self._rates, reach * np.linspace(0, 1, DISTANCES) ** 4 - UPWIND * length, length)
+
+    def _tabulate(self, level: int, length: float) -> Array:
+        height = 0.05 * math.expm1(SOURCE_STEP * level)
+        table = crosswind_integrals(self._levels, self._shapes, self._fades(length), height, self._heights)
         return table.reshape(*self._shape, *table.shape[1:])
+
+    def _interpolate(self, height: float, length: float) -> Array:
+        level, share = divmod(math.log1p(height / 0.05) / SOURCE_STEP, 1)
+        return (1 - share) * self._table(int(level), length) + share * self._table(int(level) + 1, length)
 
     def _flow(self, numbers: dict[str, float]) -> tuple[Any, ...]:
         scale, height, roughness = (
@@ -169,8 +180,12 @@ class SurfaceLayer:
         sin, cos = math.sin(math.radians(air.direction)), math.cos(math.radians(air.direction))
         periods[:, 2:5] = periods[:, 2:5] @ [[cos, -sin, 0], [sin, cos, 0], [0, 0, air.spread]]
         path = path_points(*self._ends, np.array(place), width, self._step, self._heights)
-        table, farthest = self._table(place[2], width), self._farthest + 3 * UPWIND * width
-        return (self._mean @ plume(table, periods, self._pairs, path, width, air.schmidt, farthest)).T.copy()
+        length = LEAST_WIDTH * math.exp(SOURCE_STEP * round(math.log(width / LEAST_WIDTH) / SOURCE_STEP))
+        table, reach = self._between(place[2], length), self._farthest + 3 * UPWIND * length
+        found = plume(
+            table, periods, self._pairs, path, width, UPWIND * length / reach, 1 / (air.schmidt * reach)
+        )
+        return (self._mean @ found).T.copy()
 
     def under(
         self, air: Air, numbers: dict[str, float]

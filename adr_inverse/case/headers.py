@@ -118,7 +118,8 @@ def parse_header(text: str) -> Header:
     stem, unit = _split_unit(
         re.sub(_SERIAL_NUMBER, "", " ".join(unicodedata.normalize("NFKC", text[:200]).split()))
     )
-    words = " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", stem).casefold()))
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", re.sub(r"(?i)^u_?[*∗]", "ustar", stem))
+    words = " ".join(re.findall(r"[^\W_]+", spaced.casefold()))
     plain = " ".join(re.sub(_FILLER, "", words).split())
     fits = (
         (role, rank)

@@ -26,9 +26,9 @@ COLUMNS = {
     "uw": (r"(?:cov )?u ?w(?: cov)?", "m2/s2", -10, 10),
     "vw": (r"(?:cov )?v ?w(?: cov)?", "m2/s2", -10, 10),
     "wt": (r"(?:cov )?w ?ts?(?: cov)?", "K m/s", -2, 2),
-    "ustar": (r"u ?star|u ?∗|friction velocity", "m/s", 0, 5),
+    "ustar": (r"u ?star|friction velocity", "m/s", 0, 5),
     "obukhov": (r"(?:monin )?obukhov(?: length)?|l|mo length", "m", -np.inf, np.inf),
-    "temperature": (r"(?:air ?)?temp(?:erature)?|t ?air|ta|air ?tc?", "K", 200, 340),
+    "temperature": (r"(?:air ?)?temp(?:erature)?|t ?air|ta?|air ?tc?", "K", 200, 340),
     "pressure": (r"(?:air ?|barometric |atmospheric )?press(?:ure)?|bp|pa?", "Pa", 5e4, 1.1e5),
 }
 _TO_KELVIN = {"k": (1.0, 0.0), "c": (1.0, 273.15), "f": (5 / 9, 459.67 * 5 / 9)}
@@ -67,7 +67,6 @@ def _optional(reader: Reader, table: Table, name: str) -> Array:
         header
         for header in reader.unread(table)
         if re.fullmatch(pattern, re.sub(r" (?:avg|mean)$", "", header.words))
-        or (name, header.stem) == ("ustar", "u*")
     ]
     found = [header for header in found if header.words.replace(" ", "_") == name] or found
     if len(found) > 1:

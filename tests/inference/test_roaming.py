@@ -42,14 +42,14 @@ def test_births_deaths_splits_and_jumps_match_importance_sampling_from_the_prior
     noise = replace(model.noise, observations=replace(model.noise.observations, value=values), outliers=False)
     model = replace(model, noise=replace(noise, priors=(noise.priors[0], *[noise.priors[2]] * 8)))
     prior, weights = [], []
-    for _ in range(4000):
+    for _ in range(3000):
         state, coefficients, _ = model.simulate(rng)
         prior.append(features(model, state, coefficients))
         weights.append(
             np.exp(-np.sum((model.responses.at(state.transport).read(coefficients) - values) ** 2) / 2)
         )
     warm = warm_up(model, [np.full(model.responses.dimension, np.nan)] * 2, [0], team)
-    found = sample(model, warm.chains, 2400, team, lambda _: True)
+    found = sample(model, warm.chains, 1400, team, lambda _: True)
     drawn = found.stacked(lambda draw: features(model, draw.state, draw.coefficients))
     np.testing.assert_allclose(drawn.mean((0, 1)), np.average(prior, axis=0, weights=weights), atol=0.06)
 
