@@ -125,6 +125,10 @@ def test_forms_of_the_wind_table_agree():
     fast = full.loc[full.index.repeat(6)].assign(time=10.0 * np.arange(1, 37))
     gas = {"units": {"concentration": "ppm", "molar_mass": 16.04}}
     expected = values(gas | {"flow.path": full})
+    logger = {"speed": "WS_ms_S_WVT", "direction": "WindDir_D1_WVT", "sd_theta": "WindDir_SD1_WVT"}
+    logger = full.rename(columns=logger | {"temperature": "AirTC_Avg"}).assign(AirTC_Avg=16.85, P=0)
+    for own in (logger, full.rename(columns={"sd_theta": "WD_SIGMA", "direction": "WD"})):
+        np.testing.assert_allclose(values(gas | {"flow.path": own}), expected, rtol=1e-4)
     for changes in ({"flow.path": pd.DataFrame(named), "flow.stamp": "start"}, {"flow.path": fast}):
         np.testing.assert_allclose(values(gas | changes), expected, rtol=1e-4)
     means = values(gas | {"flow.path": full, "sensors.times": [180, 360], "sensors.window": 180})
@@ -149,6 +153,7 @@ def test_on_holds_exactly_between_coarse_nodes():
         ({"sources.s.centre": [0, 0]}, "height above the ground"),
         ({"sensors.path": np.array([[30, 0, 231.6]])}, "height above the ground"),
         ({"sensors.path": np.array([[5e5, 5e6, 2]])}, "km apart"),
+        ({"sensors.path": np.array([[30, 0, 87]]), "sources.s.centre": [0, 0, 85]}, "not as an elevation"),
         ({"transport.diffusivity": 1}, "transport: has no meaning"),
         ({"search.box": [[0, 0], [9, 9]]}, r"Give search\.height"),
     ],
@@ -221,3 +226,18 @@ def test_on_and_off_times_are_found():
     results = adr.run(case.replace(changes))
     assert results.timing["mean"].to_numpy() / 60 == pytest.approx([start, start + 9], abs=3)
     assert results.rates["lower"].iloc[0] < total < results.rates["upper"].iloc[0]
+
+
+def test_a_source_that_was_hardly_upwind_is_not_ruled_out():
+    vent = adr.run(GAS.replace({"time.end": "2025-06-03 09:15"})).rates.set_index("source").loc["vent"]
+    assert vent["lower"] == 0 and vent["upper"] > 0.6
+
+
+def test_readings_are_averaged_over_longer_periods_of_the_wind():
+    times, rng = 20.0 * np.arange(1, 19), np.random.default_rng(0)
+    table = pd.DataFrame({"time": times, "s1": rng.random(18), "s2": rng.random(18)})
+    changes = {"readings": {"path": table, "noise_sd": 0.3}, "sensors.window": 20}
+    measured = prepare(SITE.replace(changes), "run", Team()).measured
+    np.testing.assert_allclose(measured.value, table[["s1", "s2"]].to_numpy().T.reshape(-1, 3).mean(1))
+    np.testing.assert_allclose([measured.rows.time, measured.rows.window], [np.tile(TIMES, 2), [60] * 12])
+    np.testing.assert_allclose(measured.sd, 0.3 / np.sqrt(3))

@@ -28,7 +28,7 @@ _WITH_UNIT = (
 )
 _FILLER = r"\b(?:sampl(?:e|ed|ing)|collect\w+|activity|measurement|observation|elapsed|local|wind|avg|mean)\b"
 _DATE_TIME = r"date ?(?:and )?time|time(?: ?stamp| of day| time)?"
-_PLAIN_MEAN = r"(?!.*\b(?:gust|max|min|sd|std|flag|qc|units?))"
+_PLAIN_MEAN = r"(?!.*\b(?:gust|max|min|sd\d?|std|sigma|flag|qc|units?))"
 # For each role, its synonyms in the order in which they give way. Its own name comes before all.
 ROLES = {
     "time": (rf"{_DATE_TIME}|date (?:hour|heure)|(?:uhr)?zeit", "t"),

@@ -135,7 +135,10 @@ def _from_direction(reader: Reader, table: Table, dimension: int) -> Array:
         raise InputError(
             f"{table.origin}: needs the column vx, or in 2D and 3D speed and direction. Add them."
         )
-    header, speed = table.header("direction"), velocities(reader, table, ["speed"], LOWEST_CODE)[:, 0]
+    header, speeds = table.header("direction"), table.text("speed")
+    calm = (speeds.str.lower() == "calm") | (table.text(header).str.lower() == "calm")
+    table = replace(table, cells=table.cells.assign(**{table.header("speed").text: speeds.mask(calm, "0")}))
+    speed = velocities(reader, table, ["speed"], LOWEST_CODE)[:, 0]
     table.require(~(speed < 0), "speed", "is negative. Correct it.")
     points = {name: str(22.5 * at) for at, name in enumerate(_COMPASS.split())} | {"calm": "", "vrb": ""}
     text = table.text(header).str.lower().str.rstrip("° ").replace(points)

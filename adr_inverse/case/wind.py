@@ -18,7 +18,7 @@ from .times import read_ends, read_times, time_column
 SHORTEST_PERIOD = 60.0  # seconds: over less, a plume is no steady state
 FEWEST_DIRECTIONS = 10  # in a period, whose spread then stands for sd_theta
 FASTEST = 75.0  # m/s
-_SD = r"(?:sd|std|stdev|std dev|sigma|σ)"
+_SD = r"(?:sd1?|std|stdev|std dev|sigma|σ)"
 _DIRECTION = r"(?:theta|θ|(?:wind ?|w)?dir(?:ection)?|wd)"
 # For each optional column: its spellings, its unit, and the range of what is plausible.
 COLUMNS = {
@@ -66,7 +66,7 @@ def _optional(reader: Reader, table: Table, name: str) -> Array:
     found = [
         header
         for header in reader.unread(table)
-        if re.fullmatch(pattern, re.sub(r" (?:avg|mean)$", "", header.words))
+        if re.fullmatch(pattern, re.sub(r" (?:avg|mean|wvt)$", "", header.words))
     ]
     found = [header for header in found if header.words.replace(" ", "_") == name] or found
     if len(found) > 1:
@@ -78,6 +78,9 @@ def _optional(reader: Reader, table: Table, name: str) -> Array:
     values = quantities.measures(reader, table, found, None).values[:, 0]
     scale, shift = _conversion(table, found[0], unit)
     values = scale * values + shift
+    if len(found[0].words) == 1 and not lowest <= np.nanmedian(values) <= highest:  # such as P for rain
+        table.used.discard(found[0].text)
+        return np.full(len(table), np.nan)
     example = {"temperature": "temperature (°C)", "pressure": "pressure (hPa)"}.get(name)
     remedy = f"Name its unit in the header, as in '{example}'" if example else "Correct it"
     table.require(~((values < lowest) | (values > highest)), found[0], f"is implausible in {unit}. {remedy}.")
@@ -86,7 +89,7 @@ def _optional(reader: Reader, table: Table, name: str) -> Array:
 
 def _conversion(table: Table, header: Header, wanted: str) -> tuple[float, float]:
     """The factor and the shift from the header's unit."""
-    given = header.unit
+    given = header.unit or "C" * bool(re.match("air ?tc", header.words))
     if not units.may_be_unit(given) and not (wanted == "K" and given):
         return 1.0, 0.0
     if wanted == "K":
@@ -112,7 +115,10 @@ def _in_periods(reader: Reader, table: Table, rows: pd.DataFrame) -> pd.DataFram
         reader.warn(table, f"rows that repeat earlier ones count once: {listed(rows.index[again], '{}')}.")
     rows = rows[~again].sort_values("start", kind="stable")
     times = rows["start"].to_numpy()
-    if (steps := np.diff(times)).size and steps.min() <= reader.clock.slack:
+    steps, slack = np.diff(times), reader.clock.slack
+    # A fast logger repeats a stamp now and then, and its rows are averaged anyway.
+    fast = steps.size and np.mean(steps <= slack) < 0.1 and np.median(steps) * reader.clock.seconds < 10
+    if steps.size and steps.min() <= slack and not fast:
         row = rows.index[int(steps.argmin()) + 1]
         raise InputError(f"{table.origin}, row {row}: shares its time with another row. Keep one series.")
     if not rows["end"].isna().any():

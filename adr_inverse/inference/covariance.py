@@ -5,6 +5,7 @@ It is semiseparable, so its Cholesky factor follows from a recursion (Foreman-Ma
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -138,9 +139,14 @@ class Covariance:
         return _sweep(self.processes.order, self._decay, read, write, np.ones(len(values)), values, False)
 
     def _backward(self, read: Array, write: Array, values: Array, solve: bool) -> Array:
-        order, decay = self.processes.order, np.empty(self._decay.shape)
-        decay[order], values = self._decay[np.roll(order, -1)], np.ascontiguousarray(values)
-        return _sweep(order[::-1].copy(), decay, read, write, np.ones(len(values)), values, solve)
+        order, values = self.processes.order[::-1].copy(), np.ascontiguousarray(values)
+        return _sweep(order, self._decay_back, read, write, np.ones(len(values)), values, solve)
+
+    @cached_property
+    def _decay_back(self) -> Array:
+        after = np.empty(len(order := self.processes.order), dtype=int)
+        after[order] = np.roll(order, -1)
+        return self._decay[after]
 
     def whiten(self, values: Array) -> Array:
         """W values, for (readings, columns), where WᵀW is the inverse of the covariance."""
@@ -165,9 +171,9 @@ class Covariance:
         processes = self._forward(self.weights, lower, (steps / scale)[:, None])
         return np.sqrt((1 - jitter) * white) * own, processes[:, 0] + steps / scale
 
-    def process_times(self, kind: int, values: Array) -> Array:
-        """The covariance of one kind of process, such as DRIFT, times (readings, columns)."""
-        own = self.weights * self.processes.shares * (self.processes.kinds == kind)
+    def process_times(self, kinds: int | tuple[int, ...], values: Array) -> Array:
+        """The covariance of one or more kinds of process, such as DRIFT, times (readings, columns)."""
+        own = self.weights * self.processes.shares * np.isin(self.processes.kinds, kinds)
         earlier, later = (
             self._forward(self.weights, own, values),
             self._backward(self.weights, own, values, False),

@@ -23,7 +23,7 @@ WORST_ERROR = 0.5  # beyond which a run has not converged
 PILOTS = 8
 MOST_ROUNDS = 8
 CLOSEST = 0.02  # between two solves, in prior sds; closer ones would make the spline ill-conditioned
-RIVAL = 15.0  # log density below the best pilot's, within which another may be a mode that matters
+RIVAL = 15.0  # log density below the best one's, within which another may be a mode that matters
 
 
 @dataclass(frozen=True)

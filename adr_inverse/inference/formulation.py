@@ -17,7 +17,7 @@ from ..arrays import Array, groups, leading_directions, rms
 from ..case import Case
 from ..case.sections import Source
 from ..maps import Maps
-from ..views import SEARCH, Plumes
+from ..views import SEARCH, Air, Plumes
 from . import air, events, turbulence
 from .errors import estimates_background, stated_in_full, transport_errors
 from .kernels import Kernels
@@ -202,9 +202,8 @@ class Formulation:
             if not own.strengths[:, 0].max() > UNSEEN * (self.plumes or self.maps.receptors[SEARCH]).typical:
                 raise self.case.refuse(
                     "search.box",
-                    "no sensor sees any place in it. Check the positions, and the flow's direction: a "
-                    "wind's is "
-                    "where it comes from.",
+                    "no sensor sees any place in it while it may be on. Check the positions, the times, and "
+                    "the flow's direction: a wind's is where it comes from.",
                 )
         return replace(self, surveys=surveys, strengths=strengths, coded=self.coding)
 
@@ -225,11 +224,41 @@ class Formulation:
         outline = self._outline(self.search_on, rounded(strengths, strengths), self.case.search.constant)
         return Events(index, outline._replace(chance=1.0))
 
+    @cached_property
+    def _expected(self) -> Array:
+        """The strengths that scale the priors. A source is no larger for being seldom upwind of a sensor, or
+        much larger for being far from them: so under a wind, its strength is that in the wind that suits it
+        best, and half way from there to the strongest source's."""
+        fixed = [at for at in range(len(self.on)) if at not in self.places.of]
+        if not (self.plumes and fixed):
+            return self._strengths
+        views = [self.plumes.under(Air(direction=turn), {})[2] for turn in range(0, 360, 15)]
+        names, found = self.maps.sources, self._strengths.copy()
+        best = np.array(
+            [max(np.abs(own.gain).max() for view in views if (own := view(names[at], None))) for at in fixed]
+        )
+        found[fixed] = np.sqrt(best * best.max())[:, None]
+        return rounded(found, found)
+
+    def displaced(self, numbers: Array) -> Array:
+        """Draws of the numbers' scores. Under a wind, those of a centre become the source's own and not those
+        of
+        where its plume begins, as a search's do."""
+        numbers, rng = numbers.copy(), np.random.default_rng([self.case.inference.seed, 12])
+        for place in (own for at, own in self.places.of.items() if at not in self.places.slots):
+            for axis, at, quantile in zip(place.axes, place.scores, place.quantiles, strict=True):
+                if self.plumes and self.errors and axis < 2:
+                    kept = 1 / (1 + (self.plumes.displacement / (quantile(0.5) - quantile(-0.5))) ** 2)
+                    numbers[..., at] = kept * numbers[..., at] + math.sqrt(1 - kept) * rng.normal(
+                        size=numbers.shape[:2]
+                    )
+        return numbers
+
     def _release(self, index: int) -> Term:
         source, nodes, on = self.sources[index], self.maps.nodes, self.on[index]
-        heights = self.size / (self._strengths[index] + 1e-300)
+        heights = self.size / (self._expected[index] + 1e-300)
         if not source.gaussian:
-            return Events(index, self._outline(on, self._strengths[index], source.constant))
+            return Events(index, self._outline(on, self._expected[index], source.constant))
         prior, span = source.prior, float(np.ptp(nodes))
         length = math.inf if source.constant else prior.length
         return Matern(

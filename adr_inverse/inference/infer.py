@@ -21,7 +21,7 @@ from .sampler import CHAINS, Sample, sample, typical, warm_up
 from .sizes import Size
 
 SAME_MODEL = {"joint": "marginal", "enhanced": "marginal"}
-APART = 6.0  # sds between two modes
+DISTINCT = 6.0  # sds between two modes
 FLAT = 1e4  # noise sds: a prior that says nothing, and that Cholesky's method can still hold
 
 
@@ -104,7 +104,7 @@ def _distinct(modes: list[Array], warm: Sample) -> list[Array]:
     for mode in modes:
         mode = np.r_[mode, chain.centre[len(mode) :]]
         apart = (np.linalg.solve(chain.root, np.nan_to_num(mode - other)) for other in kept)
-        kept += [mode] * all(own @ own > APART**2 for own in apart)
+        kept += [mode] * all(own @ own > DISTINCT**2 for own in apart)
     return kept
 
 
@@ -115,7 +115,7 @@ def _sample(form: Formulation, warm: Sample, team: Team, modes: Sequence[Array] 
     def enough(found: Sample) -> bool:
         histories = found.stacked(lambda draw: draw.coefficients[: totals.shape[1]])
         histories *= accuracy_factors(form.accuracy, histories.shape[:2], form.case.inference.seed)
-        numbers = found.stacked(lambda draw: draw.state.transport[: responses.numbers])
+        numbers = form.displaced(found.stacked(lambda draw: draw.state.transport[: responses.numbers]))
         return not (
             Mixing.of(numbers).failures(ess=wanted).any()
             or Mixing.of(np.dstack([histories @ totals.T, monitored(form, found)]))

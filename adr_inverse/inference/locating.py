@@ -15,6 +15,7 @@ import scipy.linalg
 from ..arrays import Array
 from ..parallel import Team
 from .conditional import Conditional
+from .emulator import RIVAL
 from .model import Model
 from .responses import Impossible
 from .start import without_sources
@@ -27,7 +28,6 @@ NUDGE = 2e-3  # of a score, for a slope
 FARTHEST = 3.5  # score
 PRICE = 8.0  # of a source, in log likelihood; each knot that it uses costs one more
 LEAST_GAIN = 0.04  # for each reading, since their errors are correlated in ways that this leaves out
-RIVAL = 15.0  # log likelihood below the best place's, within which another may be a mode that matters
 APART = 5.0  # scores times a survey's cells, which is about two cells: nearer places are one mode
 ROUNDS = 3
 

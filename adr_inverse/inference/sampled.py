@@ -32,7 +32,7 @@ def sampled_posterior(form: Formulation, found: Sample, with_fit: bool) -> Poste
     periods = form.periods(form.maps.source_map)
     return Posterior(
         histories * accuracy_factors(form.accuracy, histories.shape[:2], form.case.inference.seed),
-        found.stacked(lambda draw: draw.state.transport[: responses.numbers]),
+        form.displaced(found.stacked(lambda draw: draw.state.transport[: responses.numbers])),
         periods,
         _log_evidence(found) if form.method != "projected" and not found.model.slots else np.nan,
         fit=_fit(form, found, histories @ periods.matrix.T, periods.matrix) if with_fit else None,
@@ -62,10 +62,8 @@ def _fit(form: Formulation, found: Sample, totals: Array, weights: Array) -> Fit
         (mean, signal), sizes = given.readings, draw.sizes
         covariance = noise.covariance(sizes, signal, draw.state.outliers)
         pull = covariance.solve(noise.observations.value - mean)[:, None]
-        drift, offsets, gains = (
-            covariance.process_times(each, pull)[:, 0] for each in (DRIFT, OFFSETS, GAINS)
-        )
-        sums += mean + drift + offsets + gains, noise.scatter(sizes, signal, covariance), drift + offsets
+        level, gains = (covariance.process_times(each, pull)[:, 0] for each in ((DRIFT, OFFSETS), GAINS))
+        sums += mean + level + gains, noise.scatter(sizes, signal, covariance), level
     fitted, variance, baseline = sums / len(pairs)
     some = found.thinned(LINEAR_DRAWS)
     budgets, starts = [], []
@@ -97,12 +95,13 @@ def _causes(linear: Linear, weights: Array) -> Array:
     covariance = linear.noise
     assert isinstance(covariance, Covariance)
     weighted, sensors = covariance.whiten_transposed(white), np.sum(white**2, axis=0)
-    drift, offsets, gains, misfit = (
+    level, gains, misfit = (
         np.sum(weighted * covariance.process_times(each, weighted), axis=0)
-        for each in (DRIFT, OFFSETS, GAINS, MISFIT)
+        for each in ((DRIFT, OFFSETS), GAINS, MISFIT)
     )
-    noise = sensors - drift - offsets - gains - misfit
-    return np.array([noise, background + drift + offsets, gains, misfit, variance - sensors - background])
+    return np.array(
+        [sensors - level - gains - misfit, background + level, gains, misfit, variance - sensors - background]
+    )
 
 
 def _budgets(found: Sample, totals: Array, within: Array) -> dict[str, Array]:

@@ -111,10 +111,10 @@ def _bridged(amounts: Array, sights: Array) -> Array:
 
 def _segments(history: Array, constant: bool, rng: np.random.Generator) -> list[Array]:
     """The history cut where it falls far below the peaks on both sides."""
-    from scipy.ndimage import maximum_filter1d, uniform_filter1d
-
     if constant:
         return [history]
+    from scipy.ndimage import maximum_filter1d, uniform_filter1d
+
     smooth, reach = uniform_filter1d(history, 3), max(len(history) // 16, 1)
     sides = [maximum_filter1d(smooth, 2 * reach + 1, origin=sign * reach) for sign in (-1, 1)]
     on = smooth > np.maximum(rng.uniform(0.2, 0.4) * np.minimum(*sides), FAINT * smooth.max())

@@ -5,20 +5,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sparse
 
 from ..arrays import Array
 from ..case import Case
 from ..case.inputs import Rows, Sites
 from ..case.reader import Reader
+from ..case.readings import Measured
 from ..case.wind import read_wind
 from ..meshing.box import mesh_box
 from ..meshing.mesh import Mesh
 from .site import Site
-from .weather import CALM, Weather
+from .weather import CALM_MEANS, Weather
 
 MOST_NODES = 200  # unless the case states its steps
 GAP_NODES = 20  # over a whole run that had no readings
+SEVERAL = 3  # readings of a sensor in a period
+ALOFT = 8.0  # m
 FARTHEST = 5000.0  # m across a site: beyond it, a plume has left the surface layer
 
 
@@ -73,15 +77,19 @@ def in_the_wind(reader: Reader, site: Site, quiet: bool) -> Site:
     aside = {"calm": int(np.sum((calm & ~usable)[:count])), "no wind": int(np.sum(~calm[:count]))}
     name = Path(str(case.flow.path)).name if isinstance(case.flow.path, str | Path) else "flow.path"
     if not usable[:count].any():
-        cause = "a calm" if aside["calm"] else "a gap of the wind, so check their dates and time zones"
+        if not aside["calm"]:
+            raise case.refuse(
+                "flow.path", "every reading falls in a gap of the wind. Check their dates and zones."
+            )
         raise case.refuse(
-            "flow.path", f"every reading falls in {cause}. The model needs {CALM:g} m/s or more."
+            "flow.path", f"every reading falls in a calm: {CALM_MEANS}. Check those columns' units."
         )
     if aside["calm"] and not quiet:
         periods = len(np.unique(shares[np.flatnonzero(calm & ~usable)].indices))
         reader.warnings.append(
-            f"{name}: {periods:,} periods are calm, and no steady plume forms in them. Their "
-            f"{aside['calm']:,} readings are set aside, of {count:,}."
+            f"{name}: no steady plume forms in a calm, so {aside['calm']:,} of the {count:,} readings are "
+            "set "
+            f"aside. They fall in {periods:,} period{'s' * (periods > 1)}."
         )
     if aside["no wind"]:
         reader.warnings.append(
@@ -98,7 +106,52 @@ def in_the_wind(reader: Reader, site: Site, quiet: bool) -> Site:
         predicted=site.predicted - lost,
         set_aside=aside,
     )
+    site = _by_period(reader, site, weather)
     return replace(site, clock=replace(site.clock, nodes=_nodes(site, weather)))
+
+
+def _by_period(reader: Reader, site: Site, weather: Weather) -> Site:
+    """With a sensor's several readings in a period as their mean, which is all that the period's wind
+    explains.
+    Among detections, a non-detect counts as half of its limit."""
+    if (given := site.measured) is None:
+        return site
+    start, end = (own[: len(given.value)] for own in windows(site))
+    sd = given.sd if given.sd is not None else site.case.readings.noise_sd or np.nan
+    columns = {
+        "start": start,
+        "end": end,
+        "value": given.value,
+        "censored": given.censored,
+        "line": given.line,
+    }
+    rows = pd.DataFrame(columns | {"variance": sd**2, "filled": given.value / (1 + given.censored)})
+    periods = rows.groupby([given.rows.site, weather.end.searchsorted((start + end) / 2)])
+    if periods.size().median() < SEVERAL:
+        return site
+    reader.notes.append(
+        "The readings are averaged over the wind's periods, each of which holds several of them."
+    )
+    means, first, last = periods.mean(), periods.min(), periods["end"].max().to_numpy()
+    mean = Rows(means.index.get_level_values(0).to_numpy(), last, last - first["start"].to_numpy())
+    below, sds = first["censored"].to_numpy(), np.sqrt((means["variance"] / periods.size()).to_numpy())
+    value, line = np.where(below, means["value"], means["filled"]), first["line"].to_numpy()
+    measured = Measured(mean, value, below, None if np.isnan(sds).all() else sds, line, given.dropped)
+    return replace(site, measured=measured, rows=mean.join(site.rows.take(slice(len(rows), None))))
+
+
+def check_heights(case: Case, sites: Sites) -> None:
+    """Elevations of a low site would pass for heights."""
+    nominal: Any = case.nominal()
+    heights = [own.centre[2] for own in nominal.sources.values()] + [*sites.start[:, 2], *sites.end[:, 2]]
+    lowest = min(heights + ([case.search.corners[0][2]] if case.search else []))
+    if lowest > max(ALOFT / case.metre, 3 * nominal.flow.height):
+        raise case.refuse(
+            "flow.height",
+            f"is {nominal.flow.height:g}, but no sensor or source has a z below {lowest:g}. Give z as the "
+            "height "
+            "above the ground, and not as an elevation.",
+        )
 
 
 def _nodes(site: Site, weather: Weather) -> Array:

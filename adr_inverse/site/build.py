@@ -140,6 +140,7 @@ def _on_open_ground(reader: Reader, job: str) -> Site:
         sites, _ = geometry.read_places(
             reader, case.sensors.path, "sensors.path", case.sensors.sheet, None, None
         )
+    air.check_heights(case, sites)
     rows, weather = Rows.regular(0, np.zeros(0)), air.read_weather(reader)
     site = Site(case, reader.clock, sites, rows, air.ground(case, sites), placed=len(sites), weather=weather)
     site = air.in_the_wind(reader, _with_all_rows(reader, site, job), job == "design")

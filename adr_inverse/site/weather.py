@@ -14,9 +14,11 @@ RUNNING = 1200.0  # seconds, over which speeds and fluxes are averaged: a minute
 CALM = 0.5  # m/s, below which a plume has no steady direction
 LEAST_FRICTION = 0.04  # m/s, below which turbulence is intermittent
 MOST_MEANDER = 60.0  # degrees of sd_theta
+CALM_MEANS = f"a speed under {CALM} m/s, ustar under {LEAST_FRICTION} m/s, or sd_theta over {MOST_MEANDER:g}°"
 DERIVED_ROUGHNESS = (0.002, 0.15)  # m: that of open ground
 INVERSE_LENGTHS = (-0.5, 0.2)  # 1/m, beyond which similarity fails near the ground
 CROSSWIND = 2.0  # the sd of the crosswind velocity over the friction velocity
+STABILITY_PASSES = 4
 STABLE = 5.0  # Dyer's (1974) constants
 UNSTABLE = 16.0
 
@@ -111,12 +113,13 @@ class Weather:
         speed, measured, unknown = scale * self.speed, scale * self.friction, np.isnan(self.friction)
         ground = min(roughness or air.roughness, height / 4)
         friction = np.where(unknown, speed / profile(height, ground, 0.0), measured)
-        warmth = np.where(np.isnan(self.heat), air.stability, -self.heat / friction)
-        inverse = KARMAN * GRAVITY * warmth / (np.nan_to_num(self.temperature, nan=288.15) * friction**2)
-        inverse = np.where(np.isnan(self.inverse_length), inverse, self.inverse_length).clip(*INVERSE_LENGTHS)
-        own = profile(height, ground, inverse)
+        for _ in range(STABILITY_PASSES if unknown.any() else 1):  # u* and L then depend on each other
+            warmth = np.where(np.isnan(self.heat), air.stability, -self.heat / friction)
+            inverse = KARMAN * GRAVITY * warmth / (np.nan_to_num(self.temperature, nan=288.15) * friction**2)
+            inverse = np.where(np.isnan(self.inverse_length), inverse, self.inverse_length)
+            own = profile(height, ground, inverse := inverse.clip(*INVERSE_LENGTHS))
+            friction = np.where(unknown, speed / own, measured)
         # The roughness that puts the profile through the measured speed.
         derived = (ground * np.exp(KARMAN * (own - speed / friction))).clip(*DERIVED_ROUGHNESS)
-        friction = np.where(unknown, speed / own, friction)
         sd_theta = np.where(np.isnan(self.sd_theta), CROSSWIND * friction / speed, self.sd_theta)
         return friction, np.where(unknown | bool(roughness), ground, derived), inverse, sd_theta

@@ -23,6 +23,7 @@ MOST_LISTED = 5
 MOST_ROWS = 30
 UNCONSTRAINED_SHARE = 0.7  # of the prior's sd
 BLIND_SPOT = 100.0
+EDGE = 0.02  # of a search's box
 GROSS = 10.0  # sds
 POOR_PREDICTION = 2.0
 NOTABLE = {SPEED: ("speed", 1.02), DISPERSION: ("dispersion", 1.15)}  # factors, beyond which they are named
@@ -100,8 +101,9 @@ class Findings:
             self.unconstrained[name] = stretches(nodes, blind)
             if not self.form.seen[at]:
                 self.warnings.append(
-                    f"No sensor sees '{name}', so it has no history and no total. Check the flow's "
-                    "direction, or add a sensor downstream of it."
+                    f"No sensor sees '{name}', so it has no history and no total. Check the flow's direction"
+                    f"{' and whether it was on only in calms' * bool(self.site.weather)}, or add a sensor "
+                    "downstream of it."
                 )
             elif periods := stretches(nodes, blind & counted):
                 self.warnings.append(
@@ -122,6 +124,22 @@ class Findings:
         search, asked = self.posterior.search, self.site.case.search
         if not (search and asked):
             return
+        lower, upper = np.array(asked.corners)
+        for number, own in enumerate(search.found, 1):
+            places = own.places[~np.isnan(own.places[..., 0])][:, :2]
+            gaps = np.minimum(places - lower[:2], upper[:2] - places) / (upper - lower + 1e-300)[:2]
+            if np.mean(((gaps < EDGE) & (upper > lower)[:2]).any(1)) > 0.6:
+                self.warnings.append(
+                    f"'found {number}' lies at the edge of search.box, so the source may be outside it, and "
+                    "the "
+                    "others may then be wrong too. Enlarge the box."
+                )
+        if len(lower) == 3 and lower[2] == upper[2] and search.found:
+            self.notes.append(
+                f"The search takes its sources to be at z = {lower[2]:g}, and their rates depend on that. "
+                "If it is "
+                "not known, give search.box a range of z."
+            )
         if np.mean(search.counts == asked.most) > 0.05 and asked.most > 1:
             self.warnings.append(
                 f"The search found as many sources as it may, {asked.most}. Raise search.most."
@@ -220,6 +238,12 @@ class Findings:
             )
             if size**2 <= 1 + 5 * np.sqrt(2 / len(table)):
                 self.notes.append(text)
+            elif self.site.weather and self.form.errors:
+                self.warnings.append(
+                    f"The model does not explain the readings. {text} {self._worst_misfit(table)} Check the "
+                    "wind's "
+                    "direction, which is where it comes from, and add [search] in case a source is missing."
+                )
             elif self.form.errors:
                 self.warnings.append(
                     f"The model does not explain the readings. {text} {self._worst_misfit(table)} This is "
