@@ -38,8 +38,7 @@ class Maps:
     is 1 if its history is a rate, 0 if it is an inlet's concentration and NaN if that is not known; `typical`
     is the concentration that a history of one would cause in a well-mixed domain. `units` are those of the
     case that the maps were made from, if it stated any. `receptors` are those of the sources that roam, and
-    are
-    not saved.
+    are not saved.
     """
 
     source_map: Array

@@ -118,8 +118,7 @@ class Results:
     found: pd.DataFrame | None = None
     """A search's sources, by falling probability: source, probability, x[, y[, z]]. Their rows in `sources`,
     `totals`, `rates`, `timing` and `location` are given that they are there. In `samples` they are zero in
-    the
-    draws that lack them."""
+    the draws that lack them."""
     place_samples: dict[str, Array] = field(default_factory=dict)
     """Draws of each found source's place, or NaN: (chains, draws, axes)."""
     count_samples: Array | None = None

@@ -29,8 +29,8 @@ def path_points(
     starts: Array, ends: Array, source: Array, width: float, step: float, heights: Array
 ) -> tuple[Array, Array, Array]:
     """A quadrature along each sensor: where its points begin, their x, y from the source and their weights as
-    rows, and
-    the nearest of the `heights`. Seen from the source, points are about `step` radians apart at most."""
+    rows, and the nearest of the `heights`. Seen from the source, points are about `step` radians apart at
+    most."""
     first, points, levels = np.zeros(len(starts) + 1, np.int64), [(0.0, 0.0, 0.0)][:0], [0][:0]
     between = (heights[1:] + heights[:-1]) / 2
     for sensor in range(len(starts)):
@@ -69,10 +69,8 @@ def plume(
     sd. That is taken over such a turn each way, since a plume's edge is far from linear.
 
     `table` is (roughness, stability, heights, distances). The last axis runs from zero to one in the fourth
-    root
-    of `start` + `per_metre` · x. A period's row holds its place on the first two axes, the sine and cosine of
-    its
-    heading, its plume's angular sd, and a factor.
+    root of `start` + `per_metre` · x. A period's row holds its place on the first two axes, the sine and
+    cosine of its heading, its plume's angular sd, and a factor.
     """
     (first, points, levels), result = path, np.zeros((len(pairs), 2))
     single, one = np.float32, np.uint32(1)

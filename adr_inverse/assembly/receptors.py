@@ -41,8 +41,7 @@ def _spacing(mesh: Mesh, degree: int) -> float:
 @dataclass(frozen=True)
 class Footprints:
     """A normal footprint at each point of a lattice, as point masses at `samples` that `weights` combine
-    along
-    each axis. `samples` takes moments in the cells to those points."""
+    along each axis. `samples` takes moments in the cells to those points."""
 
     axes: tuple[Array, ...]
     inside: Array
@@ -137,8 +136,7 @@ def _principal(matrix: Array, tolerance: float) -> tuple[Array, Array]:
 @dataclass(frozen=True)
 class _Block:
     """Adjoint states `coefficients` @ `basis`, of which some of the map's `entries` are made. `tabulate`
-    takes a
-    projection of the coefficients to those entries' own. `supplies` are the transport's."""
+    takes a projection of the coefficients to those entries' own. `supplies` are the transport's."""
 
     coefficients: Array
     basis: Array

@@ -99,8 +99,7 @@ class VaryingSweeps:
 
     def adjoint_steps(self, observer: Observer) -> Iterator[tuple[int, Array, Array, Array]]:
         """Back from the last reading, for each time of the grid: the readings as coefficients of functionals
-        of
-        the state before the step that ends there, and of a load at the step's two ends. Time zero has no
+        of the state before the step that ends there, and of a load at the step's two ends. Time zero has no
         step."""
         count, weights = len(observer.site), observer.weights.tocsc()
         bundle = self._bundle(count)

@@ -67,8 +67,7 @@ class Case(Section):
             raise ValueError(
                 f"units.concentration ({self.units.labels['concentration']}) is not units.mass "
                 f"({self.units.mass}) per volume, so a source's rate has no meaning. For a gas in ppm give "
-                "units.molar_mass; in "
-                "water, write mg/L"
+                "units.molar_mass; in water, write mg/L"
             )
         return self
 

@@ -122,8 +122,7 @@ class Conditional:
 
     def pulls(self, rng: np.random.Generator, *more: Array) -> Array:
         """S⁻¹ times the readings' residual, and then times `PROBES` draws of noise: (readings, 1 + PROBES).
-        All
-        weights are integrated out into S, with those of any `more` whitened columns."""
+        All weights are integrated out into S, with those of any `more` whitened columns."""
         columns = np.hstack([self._rows[:, :-1], self.field_sd * self.whitening.field, *more])
         values = np.column_stack([self._rows[:, -1], rng.standard_normal((len(columns), PROBES))])
         root = _root(columns.T @ columns)

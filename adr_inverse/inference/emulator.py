@@ -31,8 +31,7 @@ class Physics:
     """The site at scores of the uncertain numbers that take a solve, whose positions among all are `numbers`.
 
     `maps_at` gives the sources' maps, wherever the site `exists`. `complete_at` adds the initial state and
-    the
-    variants, and all ranks call it together.
+    the variants, and all ranks call it together.
     """
 
     numbers: list[int]
@@ -118,8 +117,7 @@ def find_modes(
     model: Model, emulator: Emulator, starts: list[Array], seed: Sequence[int], team: Team
 ) -> list[Array]:
     """Scores of the numbers and the places, the most probable first, where pilot chains end. They begin at
-    the
-    `starts`, or if there are none at the best points."""
+    the `starts`, or if there are none at the best points."""
     count, own = model.responses.places.dimension, emulator.physics.numbers
 
     def misfit(point: Array) -> float:

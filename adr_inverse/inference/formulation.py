@@ -242,8 +242,7 @@ class Formulation:
 
     def displaced(self, numbers: Array) -> Array:
         """Draws of the numbers' scores. Under a wind, those of a centre become the source's own and not those
-        of
-        where its plume begins, as a search's do."""
+        of where its plume begins, as a search's do."""
         numbers, rng = numbers.copy(), np.random.default_rng([self.case.inference.seed, 12])
         for place in (own for at, own in self.places.of.items() if at not in self.places.slots):
             for axis, at, quantile in zip(place.axes, place.scores, place.quantiles, strict=True):

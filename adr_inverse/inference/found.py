@@ -19,8 +19,7 @@ GATE = 4.5  # sds of a group, within which a place belongs to it
 
 def _seen(form: Formulation, sample: Sample) -> list[list[Sighting]]:
     """For each draw of each chain. Under a wind, a source is a random way from where its plume begins, which
-    no
-    reading can reveal."""
+    no reading can reveal."""
     assert form.case.search is not None
     rng, corners = np.random.default_rng([form.case.inference.seed, 11]), np.array(form.case.search.corners)
     sd = form.plumes.displacement * np.array([1, 1, 0]) if form.plumes and form.errors else 0.0

@@ -1,8 +1,7 @@
 """Where the chains start when sources roam: a greedy least-squares search, with non-negative histories.
 
 It takes the noise's shape from the prior, so it finds only what stands out. The chains find the rest, and
-undo
-its errors.
+undo its errors.
 """
 
 import contextlib

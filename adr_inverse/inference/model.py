@@ -55,8 +55,7 @@ class Sighting:
 @dataclass(frozen=True)
 class Draw:
     """`sizes` are the noise's. `mean` and `signal` are those of the rows to be predicted. `log_density` is
-    the log likelihood with
-    the weights integrated out, plus the log prior of the counts."""
+    the log likelihood with the weights integrated out, plus the log prior of the counts."""
 
     state: State
     coefficients: Array

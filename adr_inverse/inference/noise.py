@@ -100,10 +100,8 @@ class NoiseModel:
 
     def shift(self, signal: Array, reference: Array) -> Array:
         """A state's scores of the sizes less the true ones. Many readings fix the noise itself far better
-        than
-        the signal, so a state holds each share as that of the `reference`. The shift fades where a source
-        comes
-        or goes. Any function of the signal would leave the posterior as it is."""
+        than the signal, so a state holds each share as that of the `reference`. The shift fades where a
+        source comes or goes. Any function of the signal would leave the posterior as it is."""
         shift, norms = np.zeros(len(self.priors)), [own[:, 0] @ own[:, 0] for own in (signal, reference)]
         if self.proportional and min(norms) > 0:
             change = math.log(norms[0] / norms[1]) / 2

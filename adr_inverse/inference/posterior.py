@@ -86,8 +86,8 @@ class Found:
 @dataclass(frozen=True)
 class Search:
     """`counts` are each draw's sources, and `places` those of them all. `monitored` are the quantities by
-    which
-    the chains are judged. At each of the `cells`, `smallest` is the least constant rate that would show."""
+    which the chains are judged. At each of the `cells`, `smallest` is the least constant rate that would
+    show."""
 
     counts: Array
     found: list[Found]

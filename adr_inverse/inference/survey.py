@@ -34,8 +34,7 @@ class Survey:
 
     `columns` are the readings of a release in each of a few windows of time, (cells, windows, readings), over
     the `norms` of their sum. `strengths` are a cell's largest readings of a lasting history of one, and of
-    one
-    at a single node. All are zero outside the domain.
+    one at a single node. All are zero outside the domain.
     """
 
     shape: tuple[int, ...]

@@ -88,8 +88,7 @@ def in_the_wind(reader: Reader, site: Site, quiet: bool) -> Site:
         periods = len(np.unique(shares[np.flatnonzero(calm & ~usable)].indices))
         reader.warnings.append(
             f"{name}: no steady plume forms in a calm, so {aside['calm']:,} of the {count:,} readings are "
-            "set "
-            f"aside. They fall in {periods:,} period{'s' * (periods > 1)}."
+            f"set aside. They fall in {periods:,} period{'s' * (periods > 1)}."
         )
     if aside["no wind"]:
         reader.warnings.append(
@@ -112,8 +111,7 @@ def in_the_wind(reader: Reader, site: Site, quiet: bool) -> Site:
 
 def _by_period(reader: Reader, site: Site, weather: Weather) -> Site:
     """With a sensor's several readings in a period as their mean, which is all that the period's wind
-    explains.
-    Among detections, a non-detect counts as half of its limit."""
+    explains. Among detections, a non-detect counts as half of its limit."""
     if (given := site.measured) is None:
         return site
     start, end = (own[: len(given.value)] for own in windows(site))
@@ -149,8 +147,7 @@ def check_heights(case: Case, sites: Sites) -> None:
         raise case.refuse(
             "flow.height",
             f"is {nominal.flow.height:g}, but no sensor or source has a z below {lowest:g}. Give z as the "
-            "height "
-            "above the ground, and not as an elevation.",
+            "height above the ground, and not as an elevation.",
         )
 
 

@@ -131,14 +131,12 @@ class Findings:
             if np.mean(((gaps < EDGE) & (upper > lower)[:2]).any(1)) > 0.6:
                 self.warnings.append(
                     f"'found {number}' lies at the edge of search.box, so the source may be outside it, and "
-                    "the "
-                    "others may then be wrong too. Enlarge the box."
+                    "the others may then be wrong too. Enlarge the box."
                 )
         if len(lower) == 3 and lower[2] == upper[2] and search.found:
             self.notes.append(
                 f"The search takes its sources to be at z = {lower[2]:g}, and their rates depend on that. "
-                "If it is "
-                "not known, give search.box a range of z."
+                "If it is not known, give search.box a range of z."
             )
         if np.mean(search.counts == asked.most) > 0.05 and asked.most > 1:
             self.warnings.append(
@@ -149,8 +147,8 @@ class Findings:
         ) > 0.02:
             self.notes.append(
                 f"In {share:.0%} of the search's box a leak would have to be over {BLIND_SPOT:g} times "
-                "larger to show "
-                "than where the sensors see best. search.csv has the smallest for each place."
+                "larger to show than where the sensors see best. search.csv has the smallest for each "
+                "place."
             )
 
     def _blind(self, at: int) -> Array:
@@ -241,8 +239,8 @@ class Findings:
             elif self.site.weather and self.form.errors:
                 self.warnings.append(
                     f"The model does not explain the readings. {text} {self._worst_misfit(table)} Check the "
-                    "wind's "
-                    "direction, which is where it comes from, and add [search] in case a source is missing."
+                    "wind's direction, which is where it comes from, and add [search] in case a source is "
+                    "missing."
                 )
             elif self.form.errors:
                 self.warnings.append(

@@ -28,8 +28,7 @@ def cell_table(centres: Array) -> pd.DataFrame:
 
 def region(name: str, places: Array) -> pd.DataFrame:
     """A histogram of draws of a place, (chains, draws, axes), smoothed as much as best predicts each chain
-    from
-    the others. Draws that lack the source are NaN."""
+    from the others. Draws that lack the source are NaN."""
     from scipy.ndimage import gaussian_filter
 
     chain, points = np.nonzero(there := ~np.isnan(places[..., 0]))[0], places[there]
