@@ -209,10 +209,10 @@ def test_calms_and_gaps_are_set_aside_and_a_bare_wind_widens_the_intervals():
     }
 
 
-def test_on_and_off_times_are_found():
+def nine_minutes_from(start):
+    """The plume passes between the sensors from minute 6 to minute 11."""
     case, ((place, signal, total),) = leaks.air_site(2, minutes=60)
     table, rng = pd.DataFrame(case.readings.path), np.random.default_rng(0)
-    start = max(signal.max(0).argmax() - 5, 0)
     on = (np.arange(60) >= start) & (np.arange(60) < start + 9)
     table.iloc[:, 1:] = (
         2 + signal * on * rng.lognormal(0, 0.1, signal.shape) + rng.normal(0, 0.01, signal.shape)
@@ -223,9 +223,18 @@ def test_on_and_off_times_are_found():
         "readings.path": table,
         "inference.samples": 100,
     }
-    results = adr.run(case.replace(changes))
-    assert results.timing["mean"].to_numpy() / 60 == pytest.approx([start, start + 9], abs=3)
-    assert results.rates["lower"].iloc[0] < total < results.rates["upper"].iloc[0]
+    return adr.run(case.replace(changes)), total
+
+
+def test_on_and_off_times_are_found():
+    results, rate = nine_minutes_from(20)
+    assert results.timing["mean"].to_numpy() / 60 == pytest.approx([20.5, 28.5], abs=2)
+    assert results.rates["lower"].iloc[0] < rate < results.rates["upper"].iloc[0]
+
+
+def test_a_start_that_no_sensor_saw_stays_open():
+    start = nine_minutes_from(7)[0].timing.set_index("event").loc["start"]
+    assert start["lower"] <= 9 * 60 and start["upper"] >= 11 * 60
 
 
 def test_a_source_that_was_hardly_upwind_is_not_ruled_out():

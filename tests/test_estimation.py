@@ -240,7 +240,7 @@ def test_offsets_of_single_sensors(maps):
 
 
 def test_maps_of_version_one_still_run(maps, tmp_path):
-    later = ("variants", "interior", "typical", "initial_map", "points")
+    later = ("variants", "interior", "typical", "initial_map", "points", "receptors")
     stored = {key: value for key, value in vars(maps).items() if key not in later}
     np.savez(tmp_path / "maps.npz", format_version=1, **stored)
     assert covers(run(adr.Maps.load(tmp_path / "maps.npz"), table(maps, extra=2.0)))

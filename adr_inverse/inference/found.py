@@ -1,6 +1,7 @@
 """What a search has found. Its draws have sources in no order, so they are grouped by their places."""
 
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 import numpy as np
 
@@ -46,6 +47,20 @@ class _Points:
         among = among[np.argsort(distances, kind="stable")]
         return among[np.sort(np.unique(self.draw[among], return_index=True)[1])]
 
+    def squares(self, members: Array) -> Array:
+        """Every point's squared Mahalanobis distance from that group."""
+        own = self.places[members]
+        covariance, offsets = np.atleast_2d(np.cov(own.T, bias=True)), self.places - own.mean(0)
+        covariance += (0.02 * covariance.trace() + 1e-8) * np.eye(len(covariance))
+        return np.sum(offsets * np.linalg.solve(covariance, offsets.T).T, axis=1)
+
+    def exchange(self, one: Array, other: Array) -> None:
+        """Swap a draw's points in place between two groups, where both then fit better on the whole."""
+        _, here, there = np.intersect1d(self.draw[one], self.draw[other], return_indices=True)
+        leaning = self.squares(one) - self.squares(other)
+        wrong = leaning[one[here]] > leaning[other[there]]
+        one[here[wrong]], other[there[wrong]] = other[there[wrong]], one[here[wrong]]
+
     def group(self, left: Array, core: int) -> Array:
         """Grown from the densest of the points that are `left`, until a gap stops it."""
         from scipy.spatial import KDTree
@@ -59,11 +74,7 @@ class _Points:
             left[distances <= radii.min() * 1.001], distances[distances <= radii.min() * 1.001]
         )
         for _ in range(50):
-            own = self.places[members]
-            covariance = np.atleast_2d(np.cov(own.T, bias=True))
-            covariance += (0.02 * covariance.trace() + 1e-8) * np.eye(len(covariance))
-            offsets = places - own.mean(0)
-            squares = np.sum(offsets * np.linalg.solve(covariance, offsets.T).T, axis=1)
+            squares = self.squares(members)[left]
             before, members = members, self.nearest(left[squares < GATE**2], squares[squares < GATE**2])
             if len(members) <= len(before):
                 break
@@ -79,6 +90,8 @@ def grouped(places: Array, draw: Array, draws: int, fewest: int) -> list[Array]:
         found.append(points.group(left, draws // 20))
         left = np.setdiff1d(left, found[-1])
     found.sort(key=len, reverse=True)
+    for pair in combinations(found, 2):
+        points.exchange(*pair)
     return [own for at, own in enumerate(found) if at < fewest or len(own) >= LISTED * draws]
 
 

@@ -113,9 +113,9 @@ class Sweeper:
             self.chain.steps[name] = min(self.chain.steps[name] * math.exp(0.4 * (accepted - goal)), largest)
 
     def move_events(self, index: int, chance: float | None = None) -> None:
-        """Many cheap steps on one source's events with all else integrated out, and then one true test.
-        `chance` replaces its prior one of having any."""
-        now, term = self.now, self._events[index]
+        """Many cheap steps on one source's events with all else integrated out, and then a true test. Where
+        that is strict, they are cut into shorter runs. `chance` replaces its prior one of having any."""
+        now, term, name = self.now, self._events[index], ("events", index)
         outline, view = (
             term.outline._replace(chance=chance or term.outline.chance),
             now.design.view(term.source),
@@ -135,14 +135,19 @@ class Sweeper:
             row[: len(own)] = own
             first, envelope, _, _ = events.envelope_of(parts[at].scores, outline)
             mean[first : first + len(envelope)] += envelope
-        visits = VISITS if self.rng.random() < 0.8 else 1  # a short run passes where the true test is strict
         pull += precision @ mean
-        after = resample(table, outline, precision, pull, visits, self.rng)
-        found = [Part(index, row[: events.SCORES].copy(), np.zeros(events.MODES)) for row in after]
-        with contextlib.suppress(np.linalg.LinAlgError):
-            if len(table) or len(after):
-                other = now.with_last(len(others), found, list(after[:, events.SCORES + 1 :]), self.rng)
-                self._accept(other, now.log_evidence - other.log_evidence)
+        runs = 1 if outline.constant else min(round(1 / self.chain.steps.setdefault(name, 1.0)), VISITS)
+        visits = VISITS // runs if self.rng.random() < 0.8 else 1
+        for _ in range(runs):
+            after, accepted = resample(table, outline, precision, pull, visits, self.rng), False
+            found = [Part(index, row[: events.SCORES].copy(), np.zeros(events.MODES)) for row in after]
+            with contextlib.suppress(np.linalg.LinAlgError):
+                if len(table) or len(after):
+                    other = self.now.with_last(len(others), found, [*after[:, events.SCORES + 1 :]], self.rng)
+                    accepted = self._accept(other, self.now.log_evidence - other.log_evidence)
+                    if not outline.constant:
+                        self._tune(name, accepted, 0.4, 1.0)
+            table = after if accepted else table
 
     def _carried(
         self, state: State, design: Design, targets: dict[int, int]

@@ -93,14 +93,17 @@ def release_rows(
     name: str, source: Source, draws: Array, nodes: Array, weights: Array, visible: Array, allowed: Array
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A source's mean rate while on; and when it started and stopped, in the `draws` with a release. Events
-    count only at the nodes that are `visible`."""
+    count only at the nodes that are `visible`, but one that is under way there may start or stop unseen."""
     weights = weights * (visible | source.constant | source.gaussian)
-    rate = draws / np.where(allowed > 0, allowed, 1) * (weights > 0)
-    on = rate > RELEASING * np.maximum(rate.max(1, keepdims=True), 0)
+    rate = draws / np.where(allowed > 0, allowed, 1)
+    above = rate > RELEASING * np.maximum((rate * (weights > 0)).max(1, keepdims=True), 0)
+    on = above & (weights > 0)
     counted = on | bool(source.on or source.constant or (source.gaussian and not source.nonnegative))
     found = (draws * counted) @ weights / np.maximum(counted @ (weights * allowed), 1e-300)
     ends = {}
-    if not source.gaussian and len(on := on[on.any(1)]):
+    if not source.gaussian and on.any():
+        spells = np.cumsum(~above, axis=1) + (len(nodes) + 1) * np.arange(len(rate))[:, None]
+        on = (above & np.isin(spells, spells[on]))[on.any(1)]
         ends = {"start": nodes[on.argmax(1), None], "stop": nodes[::-1][on[:, ::-1].argmax(1), None]}
     timing = keyed_table(ends, "event").assign(source=name)[TIMING]
     return keyed_table({name: found[:, None] * (1 if weights.any() else np.nan)}, "source"), timing
