@@ -115,6 +115,11 @@ def test_a_box_that_no_sensor_sees_is_refused():
         adr.run(PLUME.replace(upstream))
 
 
+def test_a_projection_needs_a_named_source():
+    with pytest.raises(adr.InputError, match="needs a named source"):
+        adr.run(PLUME.replace({"inference.methods": ["projected"]}))
+
+
 def test_a_design_to_detect_is_the_best_of_all():
     information = np.random.default_rng(0).lognormal(0, 2, (12, 30))
     placement, smallest = place_to_detect(information, [0], 3, None, np.ones(12))

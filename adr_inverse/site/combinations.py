@@ -74,6 +74,11 @@ def check_job(case: Case, job: str, has_maps: bool) -> None:
             "sources",
             "nothing is unknown. Add a source or [search], or set initial.infer = true.",
         )
+        need(
+            unknown or not case.search or "projected" not in case.inference.methods,
+            "inference.methods",
+            '"projected" needs a named source. Remove it.',
+        )
         given = synthetic or case.initial.truth is not None or case.initial.known is not None
         need(
             given or "best" not in case.inference.methods,

@@ -177,9 +177,11 @@ def _layout(site: Site, scene: Scene, placement: Placement, assumed: list[str]) 
         in_degrees(site, _table(site.sites.take(np.array(placement.sites, dtype=int)))),
         _table(site.sites.take(np.arange(site.placed, len(site.sites)))),
     )
+    criterion = site.case.design_criterion
+    unit = criterion == "detection" and scene.units.get("rate")
     return Layout(
         site.case.title,
-        CRITERIA[site.case.design_criterion],
+        CRITERIA[criterion] + f", in {unit}" * bool(unit),
         chosen,
         np.array(placement.values),
         offered,
