@@ -5,9 +5,7 @@ import hashlib
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
-
-import numba
+from typing import Any, cast
 
 from . import cache
 
@@ -21,11 +19,32 @@ def _folder(package: Path) -> Path:
     return (package / "__pycache__" if os.access(package, os.W_OK) else cache.folder()) / f"numba-{version}"
 
 
+class _Compiled:
+    """Numba takes a quarter of a second and 50 MB to load, which a job that calls none of this is spared."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = functools.update_wrapper(self, function).__wrapped__
+
+    @functools.cached_property
+    def _dispatcher(self) -> Any:
+        import numba
+
+        theirs, flags = numba.config.CACHE_DIR, {"reassoc", "contract", "nsz"}
+        numba.config.CACHE_DIR = str(_folder(Path(self._function.__code__.co_filename).parent))
+        try:
+            return numba.njit(self._function, cache=True, error_model="numpy", fastmath=flags)
+        finally:
+            numba.config.CACHE_DIR = theirs
+
+    @property
+    def _numba_type_(self) -> Any:
+        """By which other compiled functions call it."""
+        return self._dispatcher._numba_type_
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._dispatcher(*arguments)
+
+
 def compiled[F: Callable[..., Any]](function: F) -> F:
     """Compiled at the first call, and kept on disk."""
-    theirs = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(_folder(Path(function.__code__.co_filename).parent))
-    try:
-        return numba.njit(function, cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
-    finally:
-        numba.config.CACHE_DIR = theirs
+    return cast(F, _Compiled(function))

@@ -53,10 +53,10 @@ def command(*words: Any, **options: Any) -> Usage:
     return measure(sys.executable, "-m", "adr_inverse", *words, **options)
 
 
-def python(code: str, *arguments: Any, **options: Any) -> Usage:
+def python(code: str, *arguments: Any, interpreter: str = sys.executable, **options: Any) -> Usage:
     """Measure `code`, which finds the package as `api` and its `arguments` as `argv`."""
     start = "import sys, adr_inverse as api; argv = sys.argv[1:]\n"
-    return measure(sys.executable, "-c", start + code, *arguments, **options)
+    return measure(interpreter, "-P", "-c", start + code, *arguments, **options)
 
 
 def write_case(folder: Path, tables: dict[str, Any]) -> Path:

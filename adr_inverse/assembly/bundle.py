@@ -12,8 +12,8 @@ SPARE_FIELDS = 24
 class Bundle:
     """`count` fields, `coefficients @ basis`, right to `tolerance` times the norm of them all."""
 
-    def __init__(self, team: Team, count: int, size: int, tolerance: float, growth: float) -> None:
-        self.team, self.tolerance, self.growth = team, tolerance, growth
+    def __init__(self, team: Team, count: int, size: int, tolerance: float) -> None:
+        self.team, self.tolerance = team, tolerance
         self._coefficients, self._basis = [np.zeros((count, 0))], [np.zeros((0, size))]
         self._most = SPARE_FIELDS
 
@@ -25,14 +25,9 @@ class Bundle:
             weights, basis = orthonormalise(self.team, fields)
             left, values, right = truncated_svd(coefficients @ weights, self.tolerance)
             self._coefficients, self._basis = [left], [(values[:, None] * right) @ basis]
-            self._most = int(self.growth * len(values)) + SPARE_FIELDS
+            self._most = 2 * len(values) + SPARE_FIELDS
 
     def parts(self) -> tuple[Array, Array]:
         if len(self._basis) > 1:
             self._coefficients, self._basis = [np.hstack(self._coefficients)], [np.vstack(self._basis)]
         return self._coefficients[0], self._basis[0]
-
-    def move_to(self, basis: Array) -> None:
-        """Replace the basis by its image under a linear map."""
-        self.parts()
-        self._basis = [basis]

@@ -43,8 +43,10 @@ def current_of(
         found = [during(time, time).velocity for time in times]
     speed = max(grid.team.everyone(max(np.linalg.norm(own, axis=-1).max(initial=0) for own in found)))
     mean = Water(np.mean(found, axis=0), capacity) if flow.function else during(start, end)
-    # Taylor–Hood flow is free of divergence against elements of degree one alone.
-    unbalanced = flow.kind in ("file", "function") or (flow.viscous and degree > 1)
+    # Taylor–Hood flow is free of divergence against elements of degree one alone, on its own mesh.
+    unbalanced = flow.kind in ("file", "function") or (
+        flow.viscous and (degree > 1 or solved()["interpolated"])
+    )
     unbalanced = unbalanced or (flow.kind != "still" and np.ndim(capacity) > 0)
     length = SMOOTHING[site.mesh.dimension] * site.mesh.extent.max() if site.lateral else np.inf
     return Current(during, mean, float(speed), space, length if unbalanced else None)

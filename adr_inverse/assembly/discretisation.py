@@ -1,7 +1,6 @@
 """One site's discrete problem: its spaces, flow, loads and sweeps, each made when first needed."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sparse
 
-from ..arrays import Array, Factored
+from ..arrays import Array, Factored, apply_factored
 from ..case.fields import Bump
 from ..case.sections import Source
 from ..maps import ACCOUNTS
@@ -22,16 +21,13 @@ from ..pde.transport import Current, Load, Medium, Transport
 from ..site import Site, sizes
 from ..site.wells import samples
 from .current import current_of, evaluate
+from .following import following
 from .observer import Drives, Observer, Response
 from .steady import SteadySweeps
 from .timegrid import TimeGrid
 from .varying import VaryingSweeps
 
-COURANT = 3.0  # cells that a changing flow may cross on one panel
-MOST_CHANGE = 0.03  # of the flow, on an average panel
-YOUNG_PLUME = 0.1  # of the domain: a step moves a plume that has come so far by half of its sd at most
-FEWEST_PANELS = 50.0  # in a run
-MOST_PANELS = 16  # in a step
+FLUSHES = 10.0  # crossings of the domain at the top speed, after which an initial state has usually gone
 DOSE_TOLERANCE = 0.01  # of a known history's mass, which the nodes may put at other times
 MOST_DOSE_STEPS = {False: 4000, True: 1000}  # in a steady flow, and in one that changes
 MOST_DOSE_ENTRIES = 2e7  # readings × steps
@@ -39,7 +35,8 @@ MOST_DOSE_ENTRIES = 2e7  # readings × steps
 
 class Discretisation:
     """`site.case` must hold plain numbers. `solved_flow` gives a flow that takes a solve. `factors` multiply
-    the whole operator, and then its dispersion."""
+    the whole operator, and then its dispersion. A flow that changes is followed in steps that are `pace`
+    times as long as usual."""
 
     def __init__(
         self,
@@ -47,9 +44,10 @@ class Discretisation:
         space: Space,
         solved_flow: Callable[[], dict[str, Any]],
         factors: tuple[float, float] = (1.0, 1.0),
+        pace: float = 1.0,
     ) -> None:
         self.site, self.case, self.space = site, site.case, space
-        self.solved_flow, self.factors = solved_flow, factors
+        self.solved_flow, self.factors, self.pace = solved_flow, factors, pace
         self.grid: Grid = space.grid
         self.team, self.mesh = space.team, site.mesh
         assert self.case.time is not None
@@ -162,6 +160,10 @@ class Discretisation:
             # A few layers fill in far less than a cube does, and are hard for iterative solvers.
             sheets = size / sizes.unknowns(len(aquifer.plan.mesh.points), 2, self.space.degree)
             settings = replace(self.settings(size, {3: sizes.LARGEST_LAYERED / sheets}), fronts=True)
+        elif self.site.changes and self.mesh.dimension == 3 and not aquifer:
+            # Short steps take few iterations, and each factorisation would serve only a few solves.
+            tolerance = 0.01 * self.case.solver.tolerance
+            settings = replace(self.settings(size, {3: sizes.LARGEST_CHANGING}), tolerance=tolerance)
         return Transport(self.space, self.medium, self.current, self.inputs[0], settings)
 
     @cached_property
@@ -170,17 +172,7 @@ class Discretisation:
         grid = TimeGrid.resolving(nodes, self.scheme, rows.time, rows.window)
         if not self.site.changes or self.scheme != "exponential":
             return grid
-        steps, speed = len(nodes) - 1, self.current.top_speed
-        travel, fewest = COURANT * 1.5 * np.median(self.mesh.radii), FEWEST_PANELS
-        if (variation := self.site.variation) is not None:
-            # How fast the flow changes is known, so only the plume itself, and no cell, need be followed.
-            medium = self.medium
-            dispersivity = np.min(medium.longitudinal + medium.diffusivity / (speed or 1))
-            length = math.sqrt(2 * dispersivity * YOUNG_PLUME * self.mesh.extent.max())
-            travel, fewest = max(travel, grid.degree * length / 2), max(fewest, variation / MOST_CHANGE)
-        wanted = max(speed * np.ptp(nodes) / travel, fewest) / steps
-        panels = int(np.clip(math.ceil(round(wanted, 6)), 1, max(MOST_PANELS, 400 // len(nodes))))
-        return replace(grid, panels=max(grid.panels, panels))
+        return following(grid, self.site, self.current.top_speed / self.factors[0], self.pace)
 
     @cached_property
     def sweeps(self) -> SteadySweeps | VaryingSweeps:
@@ -270,31 +262,43 @@ class Discretisation:
             return None
         tables = site.tables | {key: dose.at(nodes) for key, dose in doses.items()}
         finer = replace(site, clock=replace(site.clock, nodes=nodes), tables=tables)
-        fine = Discretisation(finer, self.space, self.solved_flow, self.factors)
+        fine = Discretisation(finer, self.space, self.solved_flow, self.factors, self.pace)
         drives: Drives = [0 * nodes if drive is None else drive for drive in fine.inputs[1]]
         readings = fine.forward(drives, np.zeros((0, self.space.size)), np.zeros(0)).readings
         return readings[:, len(site.unknown_sources) :]
 
     def level(self) -> Array:
         """The readings of an initial state of one."""
-        return self.forward([], np.ones((1, self.space.size)), np.zeros(0)).readings[:, 0]
+        uniform = np.ones((1, self.space.size))
+        if "backward" in vars(self):
+            return total(self.team, apply_factored(self.backward[1], len(self.site.rows), uniform))[:, 0]
+        return self.forward([], uniform, np.zeros(0)).readings[:, 0]
+
+    @property
+    def adjoint_pays(self) -> bool:
+        """Whether one adjoint sweep of a changing flow is quicker than a forward one: if the readings are
+        fewer than the columns, or if an unknown initial state needs it over most of the run anyway."""
+        if not self.site.changes:
+            return False
+        nodes, unknown = self.site.clock.nodes, self.case.initial.known is None
+        lingers = self.current.top_speed * np.ptp(nodes) < FLUSHES * self.mesh.extent.max()
+        fewer = len(self.site.rows) < len(nodes) * len(self.site.unknown_sources)
+        return fewer or (unknown and lingers)
 
     @cached_property
     def backward(self) -> tuple[Array, list[Factored]]:
         assert isinstance(self.sweeps, VaryingSweeps)
         readings, blocks = self.sweeps.backward(self.observer, self.inputs[1])
-        return readings, self._on_one_state(blocks)
+        return readings, [*map(self._on_one_state, blocks)]
 
-    def initial_map(self) -> list[Factored]:
-        if isinstance(self.sweeps, VaryingSweeps):
-            return list(self.backward[1])
-        return self._on_one_state(self.sweeps.initial_map(self.observer))
+    def initial_map(self) -> Iterable[Factored]:
+        if "backward" in vars(self):
+            return self.backward[1]
+        return map(self._on_one_state, self.sweeps.initial_map(self.observer))
 
-    def _on_one_state(self, blocks: list[Factored]) -> list[Factored]:
+    def _on_one_state(self, block: Factored) -> Factored:
         """A map from the states of both zones as one from the state that they share."""
-        if self._zones == 1:
-            return blocks
-        return [replace(block, basis=np.add(*np.hsplit(block.basis, 2))) for block in blocks]
+        return block if self._zones == 1 else replace(block, basis=np.add(*np.hsplit(block.basis, 2)))
 
     def release_factors(self) -> None:
         if "sweeps" in vars(self):

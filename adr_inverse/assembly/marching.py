@@ -45,11 +45,15 @@ def march(
     def cross(at: int, halvings: int) -> tuple[Array, Any]:
         formula, parts, block = NAMED.get(scheme, SEVENTH_ORDER), 2**halvings, states
         ends = np.linspace(values[:, at], values[:, at + 1], parts + 1, axis=1)
-        driving, integral = loads if ends.any() else None, np.zeros_like(states) if integrate else None
+        length, integral = grid.interval / parts, np.zeros_like(states) if integrate else None
         for part in range(parts):
-            block = formula.advance(
-                system, grid.interval / parts, block, driving, ends[:, part : part + 2], integral
-            )
+            own = ends[:, part : part + 2]
+            forcing = (lambda weights: (own @ weights)[:, None] * loads) if own.any() else None  # noqa: B023
+            stages, block = formula.stages(system, length, block, forcing), np.zeros(1)
+            for stage, at_end, in_mean in zip(stages, formula.at_end, formula.in_mean, strict=True):
+                block = block + at_end * stage if at_end else block
+                if integral is not None:
+                    integral += length * in_mean * stage
         return block, integral
 
     def norms(block: Array) -> Array:

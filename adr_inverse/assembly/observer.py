@@ -21,6 +21,12 @@ class Observer:
     def rows_by_site(self) -> dict[int, Array]:
         return groups(self.site)
 
+    @cached_property
+    def near(self) -> tuple[Array, Any]:
+        """The unknowns that a probe touches, and the probes on those alone."""
+        used = np.unique(self.probes.indices)
+        return used, self.probes[:, used]
+
     def read(self, series: Array) -> Array:
         """The readings of the probes' values at all times, (grid times, probes)."""
         entries = self.weights.tocoo()

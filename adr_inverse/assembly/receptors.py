@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +14,7 @@ from ..arrays import Array, groups
 from ..meshing.locate import locate
 from ..meshing.mesh import Mesh
 from ..views import Receptors
+from .bundle import Bundle
 from .discretisation import Discretisation
 from .steady import Kernel, SteadySweeps
 from .varying import VaryingSweeps
@@ -172,33 +172,25 @@ def _by_node(problem: Discretisation) -> Iterator[_Block]:
     """Streamline upwinding, which changes with the flow, is taken at the node's own time."""
     sweeps, count = problem.sweeps, len(problem.site.rows)
     assert isinstance(sweeps, VaryingSweeps)
-    per_step, nodes = sweeps.grid.per_step, len(sweeps.grid.nodes)
-    sums: dict[int, list[tuple[Array, Array]]] = defaultdict(list)
-    supplies: dict[int, Any] = {}
-
-    def add(node: int, coefficients: Array, fields: Array) -> None:
-        # Between two compressions the sweep only appends coefficients, so the fields can be summed.
-        if sums[node] and np.array_equal(last := sums[node][-1][0], coefficients[:, : last.shape[1]]):
-            fields[: last.shape[1]] += sums[node].pop()[1]
-        sums[node].append((coefficients, fields))
+    sums: dict[int, tuple[Bundle, Any]] = {}
 
     def finished(node: int) -> _Block:
-        coefficients, fields = zip(*sums.pop(node), strict=True)
-        whole, entries = np.hstack(coefficients), nodes * np.arange(count) + node
-        return _Block(
-            whole, np.vstack(fields) * sweeps.system.free, supplies.pop(node), entries, whole.__matmul__
-        )
+        bundle, supplies = sums.pop(node)
+        whole, fields = bundle.parts()
+        entries = len(sweeps.grid.nodes) * np.arange(count) + node
+        return _Block(whole, fields * sweeps.system.free, supplies, entries, whole.__matmul__)
 
-    for at, coefficients, _, pulled in sweeps.adjoint_steps(problem.observer):
-        if not at:
-            break
-        node, part = divmod(at - 1, per_step)
-        later = (part + np.arange(2)) / per_step
-        add(node, coefficients, np.tensordot(1 - later, pulled, 1))
-        add(node + 1, coefficients, np.tensordot(later, pulled, 1))
-        if node + 1 not in supplies:
-            supplies[node + 1] = problem.transport.supplies()
-        if not part:
-            supplies[node] = problem.transport.supplies()
-            yield finished(node + 1)
+    for panel, flight, pulled in sweeps.adjoint_steps(problem.observer):
+        first, hats = sweeps.grid.hats(panel)
+        yield from map(finished, [node for node in sums if node > first + 1])
+        coefficients = np.zeros((count, len(flight.basis)))
+        coefficients[flight.rows] = flight.coefficients
+        for node, hat in enumerate(hats, first):
+            bundle, supplies = sums.get(node) or (
+                Bundle(sweeps.team, count, pulled.shape[2], TOLERANCE),
+                None,
+            )
+            bundle.add(coefficients, np.tensordot(hat, pulled, 1))
+            at_node = supplies is None or hat[0] == 1
+            sums[node] = bundle, problem.transport.supplies() if at_node else supplies
     yield from map(finished, list(sums))

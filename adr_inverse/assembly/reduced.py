@@ -26,7 +26,7 @@ def evolve(scheme: str, grid: TimeGrid, rates: Array, start: Array, load: Array,
         step = scipy.linalg.expm(extended)
     else:
         formula, identity = NAMED[scheme], np.eye(size + 2)
-        step = formula.growth.coef[0] * identity + formula.growth.coef[1] * np.linalg.inv(
+        step = formula.at_end[0] * identity + formula.at_end[1] * np.linalg.inv(
             identity - formula.gamma * extended
         )
     growth, forcing = step[:size, :size].T, grid.interval * scale * step[:size, size:].T

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..pde.stepping import NAMED, SEVENTH_ORDER
 from ..pde.system import Ledger, System
 from ..progress import log, tracked
 from . import krylov
-from .bundle import Bundle
+from .bundle import SPARE_FIELDS, Bundle
 from .marching import march
 from .observer import Drives, Observer, Response
 from .reduced import evolve
@@ -104,7 +105,8 @@ class SteadySweeps:
             column += width
         used = np.unique(np.r_[observer.weights.indices, snapshots.indices])
         selection = sparse.eye_array(len(self.grid.times), format="csr")[used]
-        for coefficients, basis in self._decays(system, system.project(states), [selection] * len(states)):
+        for decay in self._decays(system, system.project(states), [selection] * len(states)):
+            coefficients, basis = decay.coefficients, decay.basis
             series = np.zeros((len(self.grid.times), observer.probes.shape[0]))
             series[used] = coefficients @ krylov.probe(system, observer.probes, basis)
             readings[:, column] = observer.read(series)
@@ -113,18 +115,22 @@ class SteadySweeps:
             column += 1
         return Response(readings, fields, np.vstack(ledgers) if ledgers else None)
 
-    def initial_map(self, observer: Observer) -> list[Factored]:
+    def initial_map(self, observer: Observer) -> Iterator[Factored]:
         """The map from the initial state to the readings, by one adjoint sweep per site."""
-        adjoint, blocks = self.system.adjoint(), []
-        sites = list(observer.rows_by_site)
+        adjoint, sites = self.system.adjoint(), list(observer.rows_by_site)
         for first in tracked(range(0, len(sites), self.batch), "batches of adjoint sweeps"):
             rows = [observer.rows_by_site[site] for site in sites[first : first + self.batch]]
             starts = adjoint.impulse(observer.probes[sites[first : first + self.batch]].toarray())
-            decays = self._decays(adjoint, starts, [observer.weights[index] for index in rows], compress=True)
-            for index, (coefficients, basis) in zip(rows, decays, strict=True):
-                basis[:] = adjoint.times_mass(basis)  # in place, since these may fill half of the memory
-                blocks.append(Factored(index, coefficients, basis))
-        return blocks
+            weights = [observer.weights[index] for index in rows]
+            few = not self.most and len(np.unique(observer.weights.indices)) <= SPARE_FIELDS
+            for own in (
+                self._by_time(adjoint, starts, weights)
+                if few
+                else self._decays(adjoint, starts, weights, True)
+            ):
+                yield Factored(
+                    np.concatenate(rows)[own.rows], own.coefficients, adjoint.times_mass(own.basis)
+                )
 
     def kernels(
         self, system: System, loads: Array, probes: Any = None, ledger: Ledger | None = None
@@ -173,7 +179,8 @@ class SteadySweeps:
         bundle, entries = self._bundle(times * count, len(load)), []
         starts, loads = np.outer(histories[:, 0], lift), np.tile(load, (count, 1))
         before, values = np.zeros_like(starts), self.grid.refine(histories)
-        weights = self.grid.interval * NAMED.get(self.scheme, SEVENTH_ORDER).mean_weights
+        formula = NAMED.get(self.scheme, SEVENTH_ORDER)
+        weights = self.grid.interval * formula.in_mean @ formula.ends
         for at, (states, integrals) in enumerate(
             march(system, self.scheme, self.grid, starts, loads, histories, self.tolerance, bool(ledger))
         ):
@@ -189,9 +196,9 @@ class SteadySweeps:
 
     def _decays(
         self, system: System, starts: Array, weights: list[Any], compress: bool = False
-    ) -> Iterator[tuple[Array, Array]]:
-        """The free evolution of each start, weighted in time by its `weights`: (coefficients, basis)."""
-        silence = np.zeros((1, len(self.grid.nodes)))
+    ) -> Iterator[Factored]:
+        """The free evolution of each start, weighted in time by its `weights`. Rows count through all."""
+        silence, rows = np.zeros((1, len(self.grid.nodes))), _ranges(weights)
 
         def trial_for(weight: Any) -> krylov.Trial:
             return lambda rates, start: (
@@ -204,35 +211,38 @@ class SteadySweeps:
             models = self._reduce(system, batch, trials)
             failed = [at for at, model in enumerate(models) if model is None]
             marched = iter(self._marched_decays(system, batch[failed], [chosen[at] for at in failed]))
-            for trial in trials:
+            for own, trial in zip(rows[first:], trials, strict=False):
                 if (model := models.pop(0)) is None:
-                    yield next(marched)
+                    yield Factored(own, *next(marched))
                 elif compress:
                     left, values, right = truncated_svd(trial(model.rates, model.start), 0.1 * self.tolerance)
-                    yield left, (values[:, None] * right) @ model.basis
+                    yield Factored(own, left, (values[:, None] * right) @ model.basis)
                 else:
-                    yield trial(model.rates, model.start), model.basis
+                    yield Factored(own, trial(model.rates, model.start), model.basis)
 
-    def _marched_decays(self, system: System, starts: Array, weights: list[Any]) -> list[tuple[Array, Array]]:
-        if not weights:
-            return []
-        bundles = [self._bundle(weight.shape[0], starts.shape[1]) for weight in weights]
-        by_time = [weight.tocsc() for weight in weights]
-        last = max(weight.indices.max() for weight in weights)
+    def _by_time(self, system: System, starts: Array, weights: list[Any]) -> Iterator[Factored]:
+        """The same by time stepping, as a sum over the times. Each term has a field for each start."""
+        by_time = sparse.vstack(weights, format="csc")
+        start = np.repeat(np.eye(len(starts)), [weight.shape[0] for weight in weights], axis=0)
         silence = np.zeros((len(starts), len(self.grid.nodes)))
         steps = march(system, self.scheme, self.grid, starts, np.zeros_like(starts), silence, self.tolerance)
-        for at, (states, _) in zip(range(last + 1), steps, strict=False):
-            for bundle, weight, state in zip(bundles, by_time, states, strict=True):
-                entries = slice(weight.indptr[at], weight.indptr[at + 1])
-                if entries.stop > entries.start:
-                    bundle.add(
-                        np.bincount(weight.indices[entries], weight.data[entries], weight.shape[0])[:, None],
-                        state[None].copy(),
-                    )
+        for at, (states, _) in zip(range(by_time.tocoo().col.max() + 1), steps, strict=False):
+            entries = slice(by_time.indptr[at], by_time.indptr[at + 1])
+            if len(rows := by_time.indices[entries]):
+                yield Factored(rows, by_time.data[entries, None] * start[rows], states)
+
+    def _marched_decays(self, system: System, starts: Array, weights: list[Any]) -> list[tuple[Array, Array]]:
+        bundles = [self._bundle(weight.shape[0], starts.shape[1]) for weight in weights]
+        rows = _ranges(weights)
+        for term in self._by_time(system, starts, weights) if weights else ():
+            amounts = np.bincount(term.rows, term.coefficients.sum(1), rows[-1][-1] + 1)
+            for bundle, own, state in zip(bundles, rows, term.basis, strict=True):
+                if amounts[own].any():
+                    bundle.add(amounts[own, None], state[None].copy())
         return [bundle.parts() for bundle in bundles]
 
     def _bundle(self, count: int, size: int) -> Bundle:
-        return Bundle(self.system.team, count, size, 1e-4 * self.tolerance, growth=2)
+        return Bundle(self.system.team, count, size, 1e-4 * self.tolerance)
 
     def _reduce(
         self, system: System, starts: Array, trials: list[krylov.Trial], probes: Any = None
@@ -246,3 +256,9 @@ class SteadySweeps:
             self.most = 0
             system.solvers.clear()
         return models
+
+
+def _ranges(matrices: list[Any]) -> list[Array]:
+    """The rows of each, once they are stacked."""
+    ends = np.cumsum([0, *(own.shape[0] for own in matrices)])
+    return [np.arange(*pair) for pair in pairwise(ends)]

@@ -17,11 +17,13 @@ ON_NODE = 1e-7  # of a step
 
 @dataclass(frozen=True)
 class TimeGrid:
-    """Each step has `panels` pieces, on each of which the state is a polynomial of `degree`."""
+    """Each step has `panels` pieces, on each of which the state is a polynomial of `degree`. A flow that
+    changes is the same on `held` of them in a row."""
 
     nodes: Array
     panels: int = 1
     degree: int = 1
+    held: int = 1
 
     @classmethod
     def resolving(cls, nodes: Array, scheme: str, times: Array, windows: Array) -> "TimeGrid":
@@ -44,6 +46,12 @@ class TimeGrid:
     @property
     def interval(self) -> float:
         return float(self.nodes[-1] - self.nodes[0]) / (len(self.times) - 1)
+
+    def hats(self, panel: int) -> tuple[int, Array]:
+        """The node before a panel, and the hats of that node and the next at the panel's two ends."""
+        node, part = divmod(panel, self.panels)
+        later = (part + np.arange(2)) / self.panels
+        return node, np.array([1 - later, later])
 
     def refine(self, histories: Array) -> Array:
         """Piecewise linear histories, (…, nodes), at the grid's times."""

@@ -70,8 +70,8 @@ class Domain(Section):
 _FLOW_KEYS = {
     "still": (),
     "uniform": ("velocity", "lateral"),
-    "stokes": ("walls", "inlets", "outlets", "corners", "viscosity", "reynolds"),
-    "navier-stokes": ("walls", "inlets", "outlets", "corners", "viscosity", "reynolds"),
+    "stokes": ("walls", "inlets", "outlets", "corners", "coarsen", "viscosity", "reynolds"),
+    "navier-stokes": ("walls", "inlets", "outlets", "corners", "coarsen", "viscosity", "reynolds"),
     "file": ("path", "field", "sheet", "lateral"),
     "log": ("path", "sheet", "longest_gap", "lateral"),
     "function": ("function", "steady", "lateral"),
@@ -113,6 +113,7 @@ class Flow(Section):
     inlets: dict[str, PhysicalPositive] = Field(default={})
     outlets: Annotated[tuple[str, ...], Listed] = ()
     corners: Annotated[Literal["still", "driven"], Word] = "still"
+    coarsen: bool = True
     path: Table | None = None
     sheet: str | None = None
     field: str | None = None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtri
 
-from ..arrays import Array
+from ..arrays import Array, rms
 from ..maps import Maps
 from ..parallel import Team
 from ..progress import log
@@ -19,6 +19,7 @@ from .sampler import CHAINS, Sample, advance
 from .start import deconvolve
 
 ALLOWED_ERROR = 0.2  # rms, in the log likelihood
+TINY_ERROR = 0.01
 WORST_ERROR = 0.5  # beyond which a run has not converged
 PILOTS = 8
 MOST_ROUNDS = 8
@@ -76,20 +77,24 @@ class Emulator:
         return Solved(weights @ self._table, receptors)
 
     def refine(self, found: Sample) -> float:
-        """The rms error of the log likelihood at some of the draws. If too large, their solves are added."""
+        """The rms error of the log likelihood at some of the draws. If too large, their solves are added.
+        The draws that are farthest from any solve come first, and stand for all if their errors are tiny."""
         count, model, responses = self.physics.count, found.model, found.model.responses
         assert isinstance(responses, MappedResponses)
-        checks, errors = found.thinned(4 + 4 * count), []
-        points = [draw.state.transport[self.physics.numbers] for _, draw in checks]
-        solved = self.team.spread(lambda point: self._encoded(self.physics.maps_at(point)), points)
-        for (chain, draw), vector in zip(checks, solved, strict=True):
-            cheap, scores = Conditional(model, draw.state, chain.reference), draw.state.transport
-            design = responses.at(scores, frame=responses.with_errors(vector, scores))
-            errors.append(
-                Conditional(model, draw.state, chain.reference, None, design).log_evidence
-                - cheap.log_evidence
-            )
-        error = float(np.sqrt(np.mean(np.square(errors))))
+        numbers = self.physics.numbers
+        checks = sorted(
+            found.thinned(4 + 4 * count), key=lambda own: -self._gap(own[1].state.transport[numbers])
+        )
+        points, solved, errors = [draw.state.transport[numbers] for _, draw in checks], [], []
+        for some in (slice(2 * count), slice(2 * count, None)):
+            solved += self._solve(points[some])
+            for (chain, draw), vector in zip(checks[some], solved[some], strict=True):
+                cheap, scores = Conditional(model, draw.state, chain.reference), draw.state.transport
+                design = responses.at(scores, frame=responses.with_errors(vector, scores))
+                exact = Conditional(model, draw.state, chain.reference, None, design)
+                errors.append(exact.log_evidence - cheap.log_evidence)
+            if (error := rms(np.array(errors))) <= TINY_ERROR:
+                break
         log.info("  reduced model from %d solves: log-likelihood error %.2g", len(self.points), error)
         if error <= ALLOWED_ERROR:
             return error
@@ -105,12 +110,18 @@ class Emulator:
             ) and self.physics.exists(near):
                 self.points.append(near)
         fresh = self.points[len(self._values) :]
-        self._values += self.team.spread(lambda point: self._encoded(self.physics.maps_at(point)), fresh)
+        self._values += self._solve(fresh)
         self._spline = None
         return error
 
+    def _solve(self, points: list[Array]) -> list[Solved]:
+        return self.team.spread(lambda point: self._encoded(self.physics.maps_at(point)), points)
+
+    def _gap(self, point: Array) -> float:
+        return float(np.linalg.norm(self.points - point, axis=1).min())
+
     def _is_new(self, point: Array) -> bool:
-        return bool(np.linalg.norm(self.points - point, axis=1).min() > CLOSEST)
+        return self._gap(point) > CLOSEST
 
 
 def find_modes(

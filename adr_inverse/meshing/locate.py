@@ -34,10 +34,11 @@ def locate(mesh: Mesh, points: Array) -> tuple[Array, Array]:
     if not len(points):
         return cell, barycentric
     point, candidate = _nearby(mesh, points)
-    gradients = mesh.gradients(candidate)
+    distinct, which = np.unique(candidate, return_inverse=True)
+    gradients = (own := mesh.gradients(distinct))[which]
     weights = np.einsum("pvd,pd->pv", gradients, points[point] - mesh.points[mesh.cells[candidate, 0]])
     weights[:, 0] += 1
-    inside = np.flatnonzero((weights >= -mesh.slack * np.linalg.norm(gradients, axis=2)).all(1))
+    inside = np.flatnonzero((weights >= -mesh.slack * np.linalg.norm(own, axis=2)[which]).all(1))
     # Of the cells that share a point, the lowest wins, so the choice does not hang on round-off.
     inside = inside[np.lexsort((candidate[inside], point[inside]))]
     found, first = np.unique(point[inside], return_index=True)

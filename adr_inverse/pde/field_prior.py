@@ -1,6 +1,7 @@
 """The elliptic prior of a field: covariance S A⁻¹MA⁻¹ S with A = γK + δM + βM_boundary and S diagonal."""
 
 import math
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +9,6 @@ import scipy.linalg
 import ufl
 
 from ..arrays import Array, Factored
-from ..progress import tracked
 from .footprints import reference_mass
 from .linalg import Settings, multiply, own_rows, solver_for, total, whole
 from .selected_inverse import inverse_diagonal
@@ -16,7 +16,7 @@ from .space import Space, assemble_matrix
 
 ROBIN = 1.42  # β = √(γδ)/1.42 keeps the variance near a boundary close to that inside
 FIELDS_AT_ONCE = 1 << 24  # entries
-# Of the largest variance among the functionals: a little above the round-off of their Gram matrix.
+# Of the largest variance among the functionals: the square of the sweeps' usual tolerance.
 NEGLIGIBLE_VARIANCE = 1e-14
 
 
@@ -71,66 +71,56 @@ class FieldPrior:
         return self.solver.solve(loads) * self.scaling
 
 
-def _pivoted_root(gram: Array) -> tuple[Array, Array]:
-    """A narrow R with R Rᵀ = gram, and the rows of R that form a lower triangle."""
-    if not gram.any():
-        return np.zeros((len(gram), 0)), np.zeros(0, dtype=int)
-    floor = NEGLIGIBLE_VARIANCE * gram.diagonal().max()
-    lower, pivots, rank, _ = scipy.linalg.lapack.dpstrf(gram, lower=1, tol=floor)
-    return np.tril(lower[:, :rank])[np.argsort(pivots)], pivots[:rank] - 1
-
-
 class SeenField:
     """The finitely many directions of a field's prior that some functionals see.
 
     With z standard normal, the functionals are `factor @ z`, and the field is `lift(z)` plus a remainder
-    that is independent of z.
+    that is independent of z. `level` holds the functionals of a field of one.
     """
 
-    def __init__(self, prior: FieldPrior, blocks: list[Factored], count: int) -> None:
-        """`blocks` are emptied as they are used, since they may fill half of the memory."""
-        self.prior = prior
-        layout = [(block.rows, block.coefficients) for block in blocks]
-        size = sum(len(block.basis) for block in blocks)
-        self._solved, done = np.empty((size, prior.space.size)), 0
+    def __init__(self, prior: FieldPrior, blocks: Iterable[Factored], count: int) -> None:
+        """The `blocks` are taken one at a time, since together they may not fit in memory."""
+        self.prior, self.level, self._largest, parts = prior, np.zeros(count), 0.0, []
+        self._basis = np.zeros((0, prior.space.size))  # orthonormal in M
         width = int(np.clip(FIELDS_AT_ONCE // prior.space.total, 8, 160))
-        for _ in tracked(range(len(blocks)), "prior of the initial state"):
-            basis = blocks.pop(0).basis
-            for start in range(0, len(basis), width):
-                part = prior.solver.solve(basis[start : start + width] * prior.scaling)
-                self._solved[done : done + len(part)], done = part, done + len(part)
-        root, pivots = _pivoted_root(self._gram(width))
-        # The pivots' fields span all the others, which are dropped.
-        kept = np.sort(pivots)
-        for place, row in enumerate(kept):
-            self._solved[place] = self._solved[row]
-        self._solved.resize((len(kept), prior.space.size), refcheck=False)
-        self._pivots, self._triangle = np.searchsorted(kept, pivots), root[pivots]
-        self.factor, done = np.zeros((count, len(kept))), 0
-        for rows, coefficients in layout:
-            self.factor[rows] += coefficients @ root[done : done + coefficients.shape[1]]
-            done += coefficients.shape[1]
+        for block in blocks:
+            self.level[block.rows] += block.coefficients @ total(prior.team, block.basis.sum(1))
+            for some in (slice(start, start + width) for start in range(0, len(block.basis), width)):
+                scores = self._span(prior.solver.solve(block.basis[some] * prior.scaling))
+                parts.append((block.rows, block.coefficients[:, some], scores))
+        self.factor = np.zeros((count, len(self._basis)))
+        for rows, coefficients, scores in parts:
+            self.factor[rows, : scores.shape[1]] += coefficients @ scores
 
-    def _gram(self, width: int) -> Array:
-        """The lower triangle of the functionals' covariance."""
-        gram = np.zeros((len(self._solved), len(self._solved)))
-        for start in range(0, len(gram), width):
-            weighted = multiply(self.prior.mass, self._solved[start : start + width])
-            gram[start:, start : start + width] = self._solved[start:] @ weighted.T
-        return total(self.prior.team, gram)
+    def _products(self, fields: Array, others: Array) -> Array:
+        return total(self.prior.team, fields @ others.T)
+
+    def _span(self, fields: Array) -> Array:
+        """Extend the basis to hold the `fields`, by block Gram–Schmidt. Returns their coefficients."""
+        mass, known = self.prior.mass, len(self._basis)
+        weighted = multiply(mass, fields)
+        self._largest = total(self.prior.team, np.einsum("fn,fn->f", fields, weighted)).max(
+            initial=self._largest
+        )
+        scores, floor = self._products(weighted, self._basis), NEGLIGIBLE_VARIANCE * self._largest
+        fields -= scores @ self._basis
+        gram = self._products(fields, multiply(mass, fields))
+        if gram.diagonal().max() <= floor:
+            return scores
+        lower, pivots, rank, _ = scipy.linalg.lapack.dpstrf(gram, lower=1, tol=floor)
+        fields = np.linalg.inv(np.tril(lower[:rank, :rank])) @ fields[pivots[:rank] - 1]
+        # Round-off has left the faint ones only roughly orthonormal.
+        fields -= self._products(multiply(mass, fields), self._basis) @ self._basis
+        fields = np.linalg.inv(np.linalg.cholesky(self._products(fields, multiply(mass, fields)))) @ fields
+        self._basis.resize((known + rank, fields.shape[1]), refcheck=False)
+        self._basis[known:] = fields
+        return np.hstack([scores, self._products(weighted, fields)])
 
     def lift(self, scores: Array) -> Array:
         """The fields of `scores`, (fields, directions)."""
-        weights = np.zeros((len(scores), len(self._solved)))
-        weights[:, self._pivots] = scipy.linalg.solve_triangular(
-            self._triangle, scores.T, lower=True, trans="T"
-        ).T
-        return self.prior.colour(multiply(self.prior.mass, weights @ self._solved))
+        return self.prior.colour(multiply(self.prior.mass, scores @ self._basis))
 
     def remainders(self, rng: np.random.Generator, count: int) -> Array:
         """Samples of the part of the field that the functionals do not see."""
         noise = self.prior.white_noise(rng, count)
-        seen = total(self.prior.team, self._solved @ noise.T)[self._pivots]
-        return self.prior.colour(noise) - self.lift(
-            scipy.linalg.solve_triangular(self._triangle, seen, lower=True).T
-        )
+        return self.prior.colour(noise) - self.lift(self._products(noise, self._basis))

@@ -42,11 +42,13 @@ LARGEST_FOR_PANELS = 300_000
 
 @dataclass(frozen=True)
 class Settings:
-    """Whether to factorise, and the user's PETSc options. Factors with large dense `fronts` go to MUMPS."""
+    """Whether to factorise, and the user's PETSc options. Factors with large dense `fronts` go to MUMPS.
+    An iterative solver aims at `tolerance`."""
 
     direct: bool = True
     options: dict[str, Any] = field(default_factory=dict)
     fronts: bool = False
+    tolerance: float = 1e-11
 
     def configures(self, prefix: str) -> bool:
         return any(key.startswith(prefix) for key in self.options)
@@ -83,6 +85,9 @@ def _each(matrix: Any, action: Callable[[Any, Any], None], block: Array, transpo
 
 
 def multiply(matrix: Any, block: Array, transpose: bool = False) -> Array:
+    if len(block) >= WIDE and block.flags.f_contiguous and matrix.comm.size == 1:
+        rows = own_rows(matrix)  # one pass over it serves all fields
+        return ((rows.T if transpose else rows) @ block.T).T
     return _each(matrix, matrix.multTranspose if transpose else matrix.mult, block, transpose)
 
 
@@ -291,4 +296,4 @@ def solver_for(
 ) -> Factorised | Iterative:
     if settings.direct and not settings.configures(prefix):
         return Factorised(matrix, team, symmetric, settings.fronts)
-    return Iterative(matrix, settings, prefix)
+    return Iterative(matrix, settings, prefix, settings.tolerance)

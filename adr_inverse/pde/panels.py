@@ -13,7 +13,6 @@ from ..arrays import Array
 from .cholmod import fill_reducing_order
 
 WIDTH = 32
-STRIP = 512  # unknowns that are transposed at a time, to stay in the processor's cache
 
 
 class _Triangle:
@@ -63,15 +62,13 @@ class PanelFactors:
         self._places = [each[np.argsort(order)] for each in (factors.perm_r, factors.perm_c)]
 
     def solve(self, block: Array, transpose: bool, floor: float) -> Array:
-        """For right-hand sides `block` + `floor`, (fields, unknowns)."""
+        """For right-hand sides `block` + `floor`, (fields, unknowns). Quickest in Fortran's order, which the
+        result has."""
         direction = -1 if transpose else 1
         (first, second), (given, wanted) = self._triangles[::direction], self._places[::direction]
-        strips = [slice(start, start + STRIP) for start in range(0, block.shape[1], STRIP)]
-        values, result = np.empty(block.shape[::-1]), np.empty(block.shape)
-        for strip in strips:
-            values[given[strip]] = (block[:, strip] + floor).T
+        values = np.empty(block.shape[::-1])
+        values[given] = np.ascontiguousarray(block.T)
+        values += floor
         first.forward(values)
         second.backward(values)
-        for strip in strips:
-            result[:, strip] = values[wanted[strip]].T
-        return result
+        return values.take(wanted, axis=0).T

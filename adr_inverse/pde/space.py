@@ -88,8 +88,9 @@ def _bisect(centroids: Array, cells: Array, parts: int) -> list[Array]:
     )
 
 
-def assemble_matrix(form: Any, conditions: Any = ()) -> Any:
-    matrix = petsc.assemble_matrix(form, bcs=list(conditions))
+def assemble_matrix(form: Any, conditions: Any = (), like: Any = None) -> Any:
+    """A matrix `like` the result lends its sparsity, which is dearer to work out than the entries are."""
+    matrix = petsc.assemble_matrix(*([] if like is None else [like.duplicate()]), form, bcs=list(conditions))
     matrix.assemble()
     return matrix
 

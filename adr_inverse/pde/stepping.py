@@ -1,5 +1,6 @@
 """Causal time steps, each a polynomial in Z = (M + γΔt K)⁻¹M, so that one factorisation serves a scheme."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,75 +13,68 @@ from .system import System
 
 _Z = Polynomial([0.0, 1.0])
 
+type Forcing = Callable[[Array], Array]
+"""The loads, from the weights of the step's two ends. They are linear in time."""
+
 
 @dataclass(frozen=True)
 class Formula:
-    """u⁺ = growth(Z) u + the response to a load whose history is linear over the step."""
+    """The state at a share s of a step is growth(s)(Z) u. Stage j is Zʲu: the state after j implicit Euler
+    steps of γΔt."""
 
     gamma: float
-    growth: Polynomial
+    growth: Callable[[float], Polynomial]
 
-    @property
-    def stages(self) -> int:
-        return self.growth.degree()
+    def weights(self, share: float) -> Array:
+        """Of the stages, in the state at that share of the step."""
+        return self.growth(share).coef if share else np.eye(len(self.at_end))[0]
 
     @cached_property
-    def load_weights(self) -> Array:
-        """The coefficients of (φ₁ − φ₂)(Z) and φ₂(Z), which weigh the history at the step's two ends."""
-        first = self.gamma * _Z * ((1 - self.growth) // (1 - _Z))
-        second = self.gamma * _Z * ((1 - first) // (1 - _Z))
-        return np.array(
-            [np.pad(p.coef, (0, self.stages + 1 - len(p.coef))) for p in (first - second, second)]
-        )
+    def at_end(self) -> Array:
+        return self.weights(1.0)
 
-    @property
-    def mean_weights(self) -> Array:
-        """The weights of a history's two ends in its mean over a step."""
-        return self.load_weights.sum(1)
+    @cached_property
+    def in_mean(self) -> Array:
+        """The stages' weights in the mean state of a step. With them its mass balances exactly."""
+        return (self.gamma * _Z * ((1 - self.growth(1.0)) // (1 - _Z))).coef
 
-    def advance(
-        self,
-        system: System,
-        length: float,
-        states: Array,
-        loads: Array | None = None,
-        ends: Array | None = None,
-        integrals: Array | None = None,
-    ) -> Array:
-        """One step of each of `states`, driven by its row of `loads` with the history `ends`, (states, 2).
+    @cached_property
+    def ends(self) -> Array:
+        """The weights of a step's two ends in a history at each stage: (stages, 2)."""
+        shares = self.gamma * np.arange(len(self.at_end))
+        return np.column_stack([1 - shares, shares])
 
-        The states' integrals over the step, as the formula has them, are added to any `integrals`.
-        """
-        carry = np.zeros_like(states)
-        for stage in range(self.stages, 0, -1):
-            right = system.times_mass(carry + self.growth.coef[stage] * states)
-            if loads is not None and ends is not None:
-                right += length * (ends @ self.load_weights[:, stage])[:, None] * loads
-            carry = system.solve(self.gamma * length, right)
-            if integrals is not None:
-                integrals += self.gamma * length * carry
-        return carry + self.growth.coef[0] * states
+    def stages(self, system: System, length: float, states: Array, loads: Forcing | None) -> Iterator[Array]:
+        yield states
+        for ends in self.ends[1:]:
+            right = system.times_mass(states)
+            if loads:
+                right += loads(self.gamma * length * ends)
+            yield (states := system.solve(self.gamma * length, right))
 
-    def retreat(self, system: System, length: float, functionals: Array) -> tuple[Array, Array]:
-        """The transpose of `advance`: functionals of the new state as functionals of the old one, and as
-        functionals of a load that is one at either end of the step, (2, functionals, unknowns)."""
-        adjoint, carry = system.adjoint(), functionals
-        earlier = self.growth.coef[0] * functionals
-        pulled = np.zeros((2, *functionals.shape))
-        for stage in range(1, self.stages + 1):
-            solved = adjoint.solve_with_boundary(self.gamma * length, carry)
-            for own, weight in zip(pulled, self.load_weights[:, stage], strict=True):
-                own += length * weight * solved
-            carry = adjoint.times_mass(solved)
-            earlier += self.growth.coef[stage] * carry
-        return earlier, pulled
+    def retreat(
+        self, system: System, length: float, functionals: Array, read: Callable[[int, Array], None]
+    ) -> tuple[Array, Array]:
+        """The transpose of a step: functionals of the new state as functionals of the old one, and of the
+        loads at the step's two ends, (2, functionals, unknowns). `read` adds those of a stage in place."""
+        adjoint, carry, pulled = system.adjoint(), np.zeros(1), np.zeros((2, *functionals.shape))
+        for stage in range(len(self.at_end) - 1, -1, -1):
+            read(stage, now := carry + self.at_end[stage] * functionals)
+            if stage:
+                solved = adjoint.solve_with_boundary(self.gamma * length, now)
+                pulled += self.gamma * length * self.ends[stage, :, None, None] * solved
+                carry = adjoint.times_mass(solved)
+        return now, pulled
 
 
 def _laguerre(stages: int, gamma: float) -> Formula:
-    """exp(−z) to order stages − 1, from the Laguerre generating function. L-stable for the γ used here."""
-    return Formula(gamma, _Z * Polynomial(eval_laguerre(np.arange(stages), 1 / gamma))(1 - _Z))
+    """exp(−sz) to order stages − 1, from the Laguerre generating function. L-stable for the γ used here."""
+    return Formula(gamma, lambda s: _Z * Polynomial(eval_laguerre(np.arange(stages), s / gamma))(1 - _Z))
 
 
-NAMED = {"implicit-euler": Formula(1.0, _Z), "crank-nicolson": Formula(0.5, 2 * _Z - 1)}
+NAMED = {
+    "implicit-euler": Formula(1.0, lambda s: 1 + s * (_Z - 1)),
+    "crank-nicolson": Formula(0.5, lambda s: 1 + 2 * s * (_Z - 1)),
+}
 FOURTH_ORDER = _laguerre(5, 0.25)
 SEVENTH_ORDER = _laguerre(8, 0.16)

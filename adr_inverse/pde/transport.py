@@ -201,7 +201,7 @@ class Transport:
         if self._mass_form is None:
             return self._gram * float(weight)
         self._fill(self._given["weight"], weight)
-        return assemble_matrix(self._mass_form)
+        return assemble_matrix(self._mass_form, like=self._gram)
 
     def _take(self, water: Water) -> None:
         self._water = water
@@ -221,7 +221,7 @@ class Transport:
         """Its ledger is to be asked for before the next system is."""
         self._take(water)
         team, zone, capacity = self.space.team, self._zone, water.capacity / self.capacity
-        stiffness, gram = assemble_matrix(self._stiffness_form), self._gram
+        stiffness, gram = assemble_matrix(self._stiffness_form, like=self._gram), self._gram
         mass = self._weighted_mass(self.medium.retardation * capacity)
         if zone:
             mass, stiffness, gram = zone.coupled(

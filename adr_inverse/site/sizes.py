@@ -6,6 +6,7 @@ from ..case import Case
 from .memory import available_bytes
 
 LARGEST_DIRECT = {1: math.inf, 2: 2_500_000, 3: 12_000}
+LARGEST_CHANGING = 1000  # unknowns that are factorised in a 3D flow that changes
 LARGEST_LAYERED = 6_000_000  # unknowns, times those on one vertical
 LARGEST_DIRECT_FLOW = {2: 1_500_000, 3: 40_000}
 LARGEST_DIRECT_PRIOR = {1: math.inf, 2: 4_000_000, 3: 300_000}

@@ -109,7 +109,7 @@ def _with_initial_state(results: Results, model: Model, belief: Gaussian, scale:
     """`belief` is the posterior of the state's level, followed by its fluctuation's coefficients."""
     from ..assembly.initial_state import posterior_field
 
-    problem, seen = model.problem, model.seen_field[0]
+    problem, seen = model.problem, model.seen_field
     with stage("Computing the initial state's posterior"):
         block = posterior_field(problem.prior, seen, belief, scale, model.case.inference.seed)
     points = problem.space.points[: problem.space.size].T

@@ -1,8 +1,8 @@
 """A site's maps, stage by stage."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,8 +24,10 @@ if TYPE_CHECKING:
 
 SNAPSHOTS = 11
 MOST_ADJOINT_SITES = 100
+LARGEST_KEPT_MAP = 32 << 20  # bytes of an initial map; a larger one costs every first run time and memory
 FEW_SOURCES = 3
 CHECK_TOLERANCE = 1e-4
+CHECK_PACE = 4.0  # times the usual length of a changing flow's steps
 LARGEST_CHECK = {1: 200_000, 2: 60_000, 3: 40_000}  # unknowns, for a few sources
 
 
@@ -62,12 +64,12 @@ class Model:
         )
 
     def _discretise(
-        self, extra_degree: int = 0, factors: tuple[float, float] = (1.0, 1.0)
+        self, extra_degree: int = 0, factors: tuple[float, float] = (1.0, 1.0), pace: float = 1.0
     ) -> "Discretisation":
         from ..assembly.discretisation import Discretisation
 
         return Discretisation(
-            self.site, self.space(self.site.degree + extra_degree), self._solved_flow, factors
+            self.site, self.space(self.site.degree + extra_degree), self._solved_flow, factors, pace
         )
 
     @cached_property
@@ -86,15 +88,10 @@ class Model:
         mesh = self.site.mesh
 
         def viscous() -> Arrays:
-            """`flow` holds the velocity's components and the pressure, at all P2 nodes."""
-            from ..pde.flow import solve_flow
+            from ..assembly.viscous import viscous_flow
 
-            space = self.space(2)
-            settings = self.problem.settings(
-                sizes.flow_unknowns(len(mesh.points), mesh.dimension), sizes.LARGEST_DIRECT_FLOW
-            )
-            values = np.column_stack(solve_flow(space, self.case.flow, settings))
-            return {"flow": self.team.share(space.gather(values[: space.size].T))}
+            settings = partial(self.problem.settings, largest=sizes.LARGEST_DIRECT_FLOW)
+            return viscous_flow(self.site, self.space(2), settings)
 
         def darcy() -> Arrays:
             from ..assembly.current import darcy_flow
@@ -156,9 +153,8 @@ class Model:
             if not (self.columns or len(states)):
                 return {"readings": known}
             drives = [None if drive is None else 0 * drive for drive in drives]
-        adjoint_pays = self.case.initial.known is None or len(self.site.rows) < self.columns
-        if self.site.changes and adjoint_pays and not with_fields:
-            readings, blocks = problem.backward  # fewer sweeps, or needed in any case
+        if not with_fields and problem.adjoint_pays:
+            readings, blocks = problem.backward
             readings, more = np.hstack([readings, self._through(blocks, states)]), {}
         else:
             response = problem.forward(drives, states, self.snapshots[: SNAPSHOTS * with_fields])
@@ -195,35 +191,36 @@ class Model:
     def _through(self, blocks: list[Factored], states: Array) -> Array:
         return sum(self.team.everyone(apply_factored(blocks, len(self.site.rows), states)))  # type: ignore[return-value]
 
-    def gathered(self, blocks: list[Factored]) -> list[Factored]:
+    def gathered(self, blocks: Iterable[Factored]) -> list[Factored]:
         return [replace(block, basis=self.problem.space.gather(block.basis)) for block in blocks]
 
-    @cached_property
-    def initial_map(self) -> list[Factored]:
-        """This rank's columns of the map from the initial state."""
+    def initial_map(self) -> Iterator[Factored]:
+        """This rank's columns of the map from the initial state, block by block."""
         space, count = self.problem.space, len(self.site.rows)
-        if self._hides_state:
-            return [Factored(np.arange(count), np.zeros((count, 1)), np.zeros((1, space.size)))]
         key = self.stages.key("initial map", self.stages.transport)
-        stored = self.stages.load(key)
-        if stored is not None:
-            return [replace(block, basis=block.basis[:, space.order]) for block in unpack("map", stored)]
-        with stage("Computing the initial state's responses"):
-            blocks = self.problem.initial_map()
-        if key and 8 * space.total * sum(len(block.basis) for block in blocks) < cache.LARGEST_ENTRY:
-            self.stages.store(key, pack("map", self.gathered(blocks)))
-        return blocks
+        if self._hides_state:
+            yield Factored(np.arange(count), np.zeros((count, 1)), np.zeros((1, space.size)))
+        elif (stored := self.stages.load(key)) is not None:
+            yield from (replace(own, basis=own.basis[:, space.order]) for own in unpack("map", stored))
+        else:
+            kept: list[Factored] = []
+            room = LARGEST_KEPT_MAP * bool(key)
+            with stage("Computing the initial state's responses"):
+                for block in self.problem.initial_map():
+                    room -= 8 * space.total * len(block.basis)
+                    kept = [*kept, block] if room > 0 else []
+                    yield block
+            if kept:
+                self.stages.store(key, pack("map", self.gathered(kept)))
 
     @cached_property
-    def seen_field(self) -> tuple["SeenField", Array]:
-        """The initial state's prior as the readings see it, and the readings of a uniform state."""
+    def seen_field(self) -> "SeenField":
+        """The initial state's prior as the readings see it."""
         from ..pde.field_prior import SeenField
 
-        blocks = self.initial_map
-        del self.initial_map  # the blocks are used up below
-        level = self._through(blocks, np.ones((1, self.problem.space.size)))[:, 0]
+        seen = SeenField(self.problem.prior, self.initial_map(), len(self.site.rows))
         self.problem.release_factors()
-        return SeenField(self.problem.prior, blocks, len(self.site.rows)), level
+        return seen
 
     def _error(self) -> Arrays:
         def compute() -> Arrays:
@@ -231,10 +228,10 @@ class Model:
 
             if len(self.site.sites) > MOST_ADJOINT_SITES and not self.case.initial.infer:
                 return {"level": self.problem.level(), "error_factor": fluctuation_by_modes(self.problem)}
-            seen, level = self.seen_field
+            seen = self.seen_field
             if not self.case.initial.infer:
-                del self.seen_field  # it may fill half of the memory
-            return {"level": level, "error_factor": seen.factor}
+                del self.seen_field  # it may be large
+            return {"level": seen.level, "error_factor": seen.factor}
 
         if self.case.initial.infer:  # the factor must be the one that the field is rebuilt from
             return compute()
@@ -295,26 +292,30 @@ class Model:
         names += ["finer"] * bool(
             cheap and (self.columns or case.search) and not self.site.changes and not case.model_error
         )
-        return replace(maps, variants={name: self.variant(name) for name in names})
+        shift: Any = 0.0
+        if names and self.site.changes:  # its long steps' own error is taken out
+            level = np.zeros(len(maps.time)) if maps.level is None else maps.level
+            shift = np.column_stack([maps.source_map, maps.offset, level]) - self.variant(None)
+        return replace(maps, variants={name: self.variant(name) + shift for name in names})
 
-    def roughly(self, variant: str | None, tolerance: float) -> "Discretisation":
+    def roughly(self, variant: str | None, tolerance: float, pace: float = 1.0) -> "Discretisation":
         """One of the `VARIANTS`, or the model itself, to no finer a `tolerance` than that."""
         tolerance = max(self.case.solver.tolerance, tolerance)
         other = self.varied(self.case.replace({"solver.method": "auto", "solver.tolerance": tolerance}))
-        return other._discretise(int(variant == "finer"), VARIANTS.get(variant or "", (1.0, 1.0)))
+        return other._discretise(int(variant == "finer"), VARIANTS.get(variant or "", (1.0, 1.0)), pace)
 
-    def variant(self, name: str) -> Array:
-        """[source_map, offset, level] for one of the `VARIANTS`."""
+    def variant(self, name: str | None) -> Array:
+        """[source_map, offset, level] for one of the `VARIANTS`, or for the model itself solved as they
+        are."""
 
         def compute() -> Arrays:
-            problem = self.roughly(name, CHECK_TOLERANCE)
+            problem = self.roughly(name, CHECK_TOLERANCE, CHECK_PACE)
             unknown, known = np.split(self._responses(problem, False)["readings"], [self.columns], axis=1)
             level = problem.level() if self.case.initial.known is None else np.zeros(len(known))
-            return {name: np.column_stack([unknown, known.sum(1), level])}
+            return {"maps": np.column_stack([unknown, known.sum(1), level])}
 
-        return self.stages.result(f"Solving a {name} variant of the model", self.stages.sources, compute)[
-            name
-        ]
+        label = f"Solving a {name or 'quick'} variant of the model"
+        return self.stages.result(label, self.stages.sources, compute)["maps"]
 
     def stencil_weights(self) -> tuple[Any, Array]:
         """The matrix that turns a cluster's readings into the operator's, and the row of each one's

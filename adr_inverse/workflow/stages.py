@@ -38,7 +38,7 @@ class Stages:
         }
         sections = ("transport.thickness", "transport.area") * (case.flow.kind == "darcy")
         return (
-            self.geometry,
+            (self.geometry, self.site.degree if case.flow.viscous else None),
             keys,
             self._coefficients("flow", *sections),
             case.solver.linear,

@@ -39,6 +39,7 @@ cases = {
         }
     ),
     "tiny": tiny,
+    "tiny log": tiny.replace({"flow": {"kind": "log", "path": {"time": [0, 1], "vx": [1, 0.5]}}}),
     "tiny galerkin": tiny.replace({"time.scheme": "galerkin", "solver.method": "full"}),
 }
 saved, first = {}, Team().rank == 0

@@ -4,6 +4,11 @@ import numpy as np
 import pytest
 from pde.cases import box_case, check, check_close, model_of
 
+from adr_inverse import Case, simulate
+from adr_inverse.meshing.box import mesh_box
+from adr_inverse.meshing.coarsen import coarsened
+from adr_inverse.workflow.new import EXAMPLES
+
 # From Ghia, Ghia and Shin (1982), tables I and II: position, then the velocity at Re 100 and at Re 1000.
 GHIA_U = [(0.1016, -0.06434, -0.29730), (0.1719, -0.10150, -0.38289), (0.4531, -0.21090, -0.10648),
           (0.7344, 0.00332, 0.18719), (0.9531, 0.68717, 0.46604)]  # fmt: skip
@@ -71,3 +76,24 @@ def test_a_square_duct(kind, linear):
     check_close(model.velocity_at_sites, np.outer(2 * profile / mean, [1, 0, 0]), 0.01)
     slope = np.polyfit(model.site.mesh.points[:, 0], model.flow_fields["pressure"], 1)[0]
     check_close(slope, -0.1 * 2 / mean, 0.01)
+
+
+@pytest.mark.parametrize("obstacles", [[], [[[0.25, 0.15], [0.35, 0.4]], [[0.6, 0], [0.62, 0.85]]]])
+def test_a_coarser_mesh_covers_the_same_domain(obstacles):
+    mesh = mesh_box(np.array([[0, 0], [2, 1]]), np.array(obstacles), 0.02)
+    coarse = coarsened(mesh, 0.1, 0.7)
+    assert 3 * len(coarse.points) < len(mesh.points) and not coarse.flat().any()
+    assert coarse.volumes().sum() == pytest.approx(mesh.volumes().sum(), rel=1e-12)
+    for name, facets in mesh.boundaries.items():
+        np.testing.assert_array_equal(coarse.points[coarse.boundaries[name]], mesh.points[facets])
+
+
+@pytest.mark.mpi
+def test_a_flow_from_a_coarser_mesh_carries_the_same_and_keeps_mass():
+    changes = {"domain.cell_size": 0.009, "time.scheme": None, "time.steps": 10, "solver.cache": False}
+    case = Case.load(EXAMPLES / "study").replace(changes | {"initial": {"known": 0}, "inference": None})
+    assert model_of(case)._flow["interpolated"]
+    coarse, whole = (simulate(case.replace({"flow.coarsen": own})) for own in (True, False))
+    check_close(coarse.readings["value"], whole.readings["value"], 2e-5)
+    budget = coarse.mass_budget.iloc[0]
+    check(abs(budget["stored"] / budget["released"] - 1), 1e-8)

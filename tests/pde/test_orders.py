@@ -84,7 +84,7 @@ def test_the_default_scheme_is_exact_for_linear_histories(steps):
 @pytest.mark.parametrize(("formula", "order"), [(FOURTH_ORDER, 4), (SEVENTH_ORDER, 7)])
 def test_the_substep_formulas_have_their_order_and_are_stable(formula, order):
     def growth(z):
-        return formula.growth(1 / (1 + formula.gamma * z))
+        return formula.growth(1)(1 / (1 + formula.gamma * z))
 
     check_order([abs(growth(z) - np.exp(-z)) for z in (0.4, 0.2)], order + 0.5, order + 1.3)
     assert np.abs(growth(1j * np.geomspace(1e-3, 1e6, 2000))).max() <= 1 + 1e-12
