@@ -17,7 +17,6 @@ dependencies:
   - vtk-base>=9.6,<10
   - c-compiler
   # Inference, input and output, with the bounds of pyproject.toml.
-  - arviz-stats-core>=1,<2
   - beautifulsoup4>=4.13,<5
   - cyclopts>=4,<5
   - flopy>=3.9,<4

@@ -1,5 +1,7 @@
 """The command line: each command is one call of the Python API."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -113,6 +115,7 @@ def _fail(message: object, status: int) -> NoReturn:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python spends half a second collecting the libraries' objects
     verbose = "--verbose" in sys.argv[1:]
     try:
         team = Team()

@@ -17,7 +17,7 @@ from adr_inverse.site import memory
 
 ROOT = Path(__file__).parent.parent
 LOCK = ROOT / "environment.linux-64.lock.yml"
-CONDA_NAMES = {"arviz-stats": "arviz-stats-core", "matplotlib": "matplotlib-base"}
+CONDA_NAMES = {"matplotlib": "matplotlib-base"}
 GB = 1 << 30
 
 

@@ -291,10 +291,12 @@ class Discretisation:
         readings, blocks = self.sweeps.backward(self.observer, self.inputs[1])
         return readings, [*map(self._on_one_state, blocks)]
 
-    def initial_map(self) -> Iterable[Factored]:
+    def initial_map(self, slack: float) -> Iterable[Factored]:
         if "backward" in vars(self):
             return self.backward[1]
-        return map(self._on_one_state, self.sweeps.initial_map(self.observer))
+        if isinstance(self.sweeps, VaryingSweeps):
+            return map(self._on_one_state, self.sweeps.initial_map(self.observer))
+        return map(self._on_one_state, self.sweeps.initial_map(self.observer, slack * self.sweeps.tolerance))
 
     def _on_one_state(self, block: Factored) -> Factored:
         """A map from the states of both zones as one from the state that they share."""

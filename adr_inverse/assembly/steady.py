@@ -115,8 +115,9 @@ class SteadySweeps:
             column += 1
         return Response(readings, fields, np.vstack(ledgers) if ledgers else None)
 
-    def initial_map(self, observer: Observer) -> Iterator[Factored]:
-        """The map from the initial state to the readings, by one adjoint sweep per site."""
+    def initial_map(self, observer: Observer, tolerance: float) -> Iterator[Factored]:
+        """The map from the initial state to the readings, by one adjoint sweep per site. Reduced models are
+        built and compressed to this `tolerance`."""
         adjoint, sites = self.system.adjoint(), list(observer.rows_by_site)
         for first in tracked(range(0, len(sites), self.batch), "batches of adjoint sweeps"):
             rows = [observer.rows_by_site[site] for site in sites[first : first + self.batch]]
@@ -126,7 +127,7 @@ class SteadySweeps:
             for own in (
                 self._by_time(adjoint, starts, weights)
                 if few
-                else self._decays(adjoint, starts, weights, True)
+                else self._decays(adjoint, starts, weights, tolerance)
             ):
                 yield Factored(
                     np.concatenate(rows)[own.rows], own.coefficients, adjoint.times_mass(own.basis)
@@ -146,7 +147,7 @@ class SteadySweeps:
             batch = loads[first : first + self.batch]
             lifts = system.lifts(batch)
             starts = system.impulse(batch - system.times_stiffness(lifts))
-            models = self._reduce(system, starts, [trial] * len(batch), probes)
+            models = self._reduce(system, starts, [trial] * len(batch), self.tolerance, probes)
             for index, (load, lift, model) in enumerate(zip(batch, lifts, models, strict=True), first):
                 own = ledger and replace(ledger, supplied=ledger.supplied[index])
                 if model is None:
@@ -195,9 +196,10 @@ class SteadySweeps:
         return Kernel(self.grid, basis, coefficients, np.cumsum(entries, axis=0) if ledger else None)
 
     def _decays(
-        self, system: System, starts: Array, weights: list[Any], compress: bool = False
+        self, system: System, starts: Array, weights: list[Any], tolerance: float | None = None
     ) -> Iterator[Factored]:
-        """The free evolution of each start, weighted in time by its `weights`. Rows count through all."""
+        """The free evolution of each start, weighted in time by its `weights`. Rows count through all. A
+        `tolerance` replaces the usual one, and compresses the result."""
         silence, rows = np.zeros((1, len(self.grid.nodes))), _ranges(weights)
 
         def trial_for(weight: Any) -> krylov.Trial:
@@ -208,14 +210,14 @@ class SteadySweeps:
         for first in tracked(range(0, len(starts), self.batch), "batches of sweeps"):
             batch, chosen = starts[first : first + self.batch], weights[first : first + self.batch]
             trials = [trial_for(weight) for weight in chosen]
-            models = self._reduce(system, batch, trials)
+            models = self._reduce(system, batch, trials, tolerance or self.tolerance)
             failed = [at for at, model in enumerate(models) if model is None]
             marched = iter(self._marched_decays(system, batch[failed], [chosen[at] for at in failed]))
             for own, trial in zip(rows[first:], trials, strict=False):
                 if (model := models.pop(0)) is None:
                     yield Factored(own, *next(marched))
-                elif compress:
-                    left, values, right = truncated_svd(trial(model.rates, model.start), 0.1 * self.tolerance)
+                elif tolerance:
+                    left, values, right = truncated_svd(trial(model.rates, model.start), 0.1 * tolerance)
                     yield Factored(own, left, (values[:, None] * right) @ model.basis)
                 else:
                     yield Factored(own, trial(model.rates, model.start), model.basis)
@@ -245,11 +247,11 @@ class SteadySweeps:
         return Bundle(self.system.team, count, size, 1e-4 * self.tolerance)
 
     def _reduce(
-        self, system: System, starts: Array, trials: list[krylov.Trial], probes: Any = None
+        self, system: System, starts: Array, trials: list[krylov.Trial], tolerance: float, probes: Any = None
     ) -> list[krylov.Reduced | None]:
         if not self.most:
             return [None] * len(starts)
-        models = krylov.reduce(system, starts, trials, self.shift, self.most, self.tolerance, probes)
+        models = krylov.reduce(system, starts, trials, self.shift, self.most, tolerance, probes)
         log.debug("Reduced models of sizes %s", [model and len(model.basis) for model in models])
         if all(model is None for model in models):
             log.info("  no basis of %d vectors is accurate enough: stepping in time instead", self.most)

@@ -110,7 +110,7 @@ class VaryingSweeps:
         last = self.panels if snapshots.shape[0] else _after_last(read)
         for panel, stages, amounts in self._steps(drives, flight, last):
             if len((now := read[panel])[0]):
-                values = total(self.team, probes @ np.vstack(stages[..., used]).T)
+                values = total(self.team, probes @ np.vstack([*stages[..., used]]).T)
                 values = values.reshape(len(values), *stages.shape[:2])[observer.site[now[0]]]
                 readings[np.ix_(now[0], flight.rows)] += (now[1][:, None] @ values)[
                     :, 0

@@ -22,7 +22,7 @@ def export(case: Case | str | os.PathLike[str], out: Folder = None, *, comm: Any
         if site.case.initial.known is None and not site.weather:
             space = model.problem.space
             whole = {
-                "initial_map": model.gathered(model.initial_map()),
+                "initial_map": model.gathered(model.initial_map),
                 "points": space.gather(space.points[: space.size].T).T,
             }
         maps = replace(model.maps(), **whole)

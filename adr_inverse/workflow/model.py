@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 SNAPSHOTS = 11
 MOST_ADJOINT_SITES = 100
 LARGEST_KEPT_MAP = 32 << 20  # bytes of an initial map; a larger one costs every first run time and memory
+SMOOTH_SLACK = 100.0  # the readings of a smooth state are about this much better than a sweep's whole field
 FEW_SOURCES = 3
 CHECK_TOLERANCE = 1e-4
 CHECK_PACE = 4.0  # times the usual length of a changing flow's steps
@@ -194,10 +195,15 @@ class Model:
     def gathered(self, blocks: Iterable[Factored]) -> list[Factored]:
         return [replace(block, basis=self.problem.space.gather(block.basis)) for block in blocks]
 
-    def initial_map(self) -> Iterator[Factored]:
-        """This rank's columns of the map from the initial state, block by block."""
+    @cached_property
+    def initial_map(self) -> list[Factored]:
+        """This rank's columns of the map from the initial state."""
+        return list(self._initial_blocks(1.0))
+
+    def _initial_blocks(self, slack: float) -> Iterator[Factored]:
+        """The same, one at a time, from reduced models with `slack` times the tolerance."""
         space, count = self.problem.space, len(self.site.rows)
-        key = self.stages.key("initial map", self.stages.transport)
+        key = self.stages.key("initial map", self.stages.transport, slack)
         if self._hides_state:
             yield Factored(np.arange(count), np.zeros((count, 1)), np.zeros((1, space.size)))
         elif (stored := self.stages.load(key)) is not None:
@@ -206,7 +212,7 @@ class Model:
             kept: list[Factored] = []
             room = LARGEST_KEPT_MAP * bool(key)
             with stage("Computing the initial state's responses"):
-                for block in self.problem.initial_map():
+                for block in self.problem.initial_map(slack):
                     room -= 8 * space.total * len(block.basis)
                     kept = [*kept, block] if room > 0 else []
                     yield block
@@ -218,7 +224,8 @@ class Model:
         """The initial state's prior as the readings see it."""
         from ..pde.field_prior import SeenField
 
-        seen = SeenField(self.problem.prior, self.initial_map(), len(self.site.rows))
+        blocks = vars(self).get("initial_map") or self._initial_blocks(SMOOTH_SLACK)
+        seen = SeenField(self.problem.prior, blocks, len(self.site.rows))
         self.problem.release_factors()
         return seen
 
