@@ -1,6 +1,7 @@
 """Source inversion with an unknown initial state on large meshes, on two ranks, and as each size grows."""
 
 import argparse
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,13 @@ run, start = api.run, time.perf_counter()
 results = run(argv[0])
 print(time.perf_counter() - start, len(results.scene.mesh.points), results.methods["error"].iloc[0])
 """
+INTERPRETERS = [sys.executable]
 BASE = {"vertices": 10_000, "steps": 100, "sensors": 8, "times": 50}
 
 
-def run(ranks: int = 1, **sizes: Any) -> Usage:
+def run(ranks: int = 1, interpreter: str = sys.executable, **sizes: Any) -> Usage:
     with tempfile.TemporaryDirectory() as folder:
-        return python(RUN, channel(Path(folder), **sizes), ranks=ranks)
+        return python(RUN, channel(Path(folder), **sizes), ranks=ranks, interpreter=interpreter)
 
 
 def inside(usage: Usage) -> float:
@@ -32,10 +34,11 @@ def large(share: float, dimension: int, vertices: int) -> None:
         f"{dimension}D: 16 sensors, 1,000 steps, 1,600 readings",
         ["Vertices", "Seconds", "CPU seconds", "Peak MB", "Relative error of the history"],
     )
-    run(vertices=2000, dimension=dimension)  # compiles the forms
-    usage = run(vertices=int(share * vertices), dimension=dimension, steps=1000, times=100)
-    _, count, error = map(float, usage.last_line.split())
-    row(count, usage.seconds, usage.cpu_seconds, usage.megabytes, error)
+    for own in INTERPRETERS:
+        run(1, own, vertices=2000, dimension=dimension)  # compiles the forms
+        usage = run(1, own, vertices=int(share * vertices), dimension=dimension, steps=1000, times=100)
+        _, count, error = map(float, usage.last_line.split())
+        row(count, usage.seconds, usage.cpu_seconds, usage.megabytes, error)
 
 
 def ranks(share: float) -> None:
@@ -81,7 +84,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=list(PARTS), help="all, if none is named")
     parser.add_argument("--share", type=float, default=1.0, help="of the vertices, for a quick trial")
+    parser.add_argument("--beside", nargs="*", default=[], help="Pythons with other versions, for 2d and 3d")
     arguments = parser.parse_args()
+    INTERPRETERS.extend(arguments.beside)
     for vertices in (200, 2000):  # compiles the forms, with and without upwinding
         run(vertices=vertices)
     for name in arguments.parts or PARTS:

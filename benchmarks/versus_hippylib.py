@@ -116,7 +116,18 @@ def source_map(peer: Peer, folder: Path, cell_size: float) -> bool:
     table(f"The study's source map on {vertices:,} vertices, with 100 implicit Euler steps", COLUMNS)
     seconds = float(expected["map_seconds"])
     row("Given the flow", seconds, short, seconds / short, "50, aim 100", "", "")
-    compare("Whole process", theirs, ours, "5, aim 10")
+    compare("Whole process", theirs, ours, "10")
+    maps = {"hIPPYlib": expected["source_map"], "Ours": found}
+    for name, size in (("Ours at degree 2", 2 * cell_size), ("reference", cell_size / 1.5)):
+        python(STUDY_MESH, folder / "mesh.vtu", size)
+        quadratic = write_case(folder / "quadratic", study | {"domain": study["domain"] | {"degree": 2}})
+        usage = [python(EXPORT, quadratic, folder / "ours.npz") for _ in range(1 + (size > cell_size))][-1]
+        maps[name] = np.load(folder / "ours.npz")["source_map"]
+        if size > cell_size:
+            compare("Whole process, ours at degree 2 on cells twice as wide", theirs, usage, "10")
+    reference = maps.pop("reference")
+    for name, own in maps.items():
+        check(f"{name}, against degree 2 on finer cells", (own - reference) / np.abs(reference).max())
     print(f"\nTen times the steps take {long / short:.2f} times as long, given the flow (target: under 2).")
     difference = (found - expected["source_map"]) / np.abs(found).max()
     return check("Difference of the maps, over the largest entry", difference, AGREEMENT_OF_MAPS)
@@ -179,10 +190,8 @@ def initial_state(peer: Peer, folder: Path, data: Path) -> bool:
         "The initial state on ad_10k, from the flow to the pointwise sd.",
         COLUMNS,
     )
-    compare("Python, without result files", theirs, ours, "5, aim 10")
-    compare(
-        "Command line, with the report", theirs, command("run", case, "--out", folder / "out"), "5, aim 10"
-    )
+    compare("Python, without result files", theirs, ours, "10")
+    compare("Command line, with the report", theirs, command("run", case, "--out", folder / "out"), "10")
     passed &= against_dense("ad_10k", case, found, ACCURACY)
     found = at_points(found, expected["points"])
     check("ad_10k, posterior sd against hIPPYlib's", found["sd"] / expected["posterior_sd"] - 1)

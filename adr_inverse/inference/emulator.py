@@ -45,15 +45,19 @@ class Physics:
         return len(self.numbers)
 
 
+def _evenly(count: int, dimension: int, rng: np.random.Generator) -> Array:
+    """Points of low discrepancy in the unit cube: multiples of the generalised golden ratio's powers."""
+    ratio = np.roots([1, *[0] * (dimension - 1), -1, -1]).real.max()
+    return (rng.random(dimension) + np.outer(np.arange(count), ratio ** -np.arange(1.0, dimension + 1))) % 1
+
+
 class Emulator:
     """Starts from `points` spread over the prior, at which `maps` were solved."""
 
     def __init__(self, physics: Physics, coding: Coding, team: Team, rng: np.random.Generator) -> None:
-        from scipy.stats import qmc
-
         self.physics, self.coding, self.team, self.rng = physics, coding, team, rng
         wanted = 4 + 8 * physics.count
-        spread = 1.3 * ndtri(0.01 + 0.98 * qmc.Halton(physics.count, rng=rng).random(30 * wanted))
+        spread = 1.3 * ndtri(0.01 + 0.98 * _evenly(30 * wanted, physics.count, rng))
         inside = filter(physics.exists, [np.zeros(physics.count), *spread])
         self.points = [point for _, point in zip(range(wanted), inside, strict=False)]
         self.maps = team.spread(physics.maps_at, self.points)

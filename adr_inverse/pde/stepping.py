@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.polynomial import Polynomial
@@ -69,7 +69,8 @@ class Formula:
 
 def _laguerre(stages: int, gamma: float) -> Formula:
     """exp(−sz) to order stages − 1, from the Laguerre generating function. L-stable for the γ used here."""
-    return Formula(gamma, lambda s: _Z * Polynomial(eval_laguerre(np.arange(stages), s / gamma))(1 - _Z))
+    orders = np.arange(stages)
+    return Formula(gamma, cache(lambda s: _Z * Polynomial(eval_laguerre(orders, s / gamma))(1 - _Z)))
 
 
 NAMED = {
