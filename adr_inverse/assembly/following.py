@@ -12,6 +12,7 @@ from .timegrid import TimeGrid
 
 COURANT = 3.0  # cells that the flow may cross on one panel
 YOUNG_PLUME = 0.1  # of the domain: how far the narrowest plume that matters has come
+STIFF = 0.3  # the rate of mixing between two unknowns, or of decay, times a panel's length
 FEWEST_PANELS = 50.0  # in a run
 MOST_PIECES = 16  # of the flow in a step
 MOST_CHANGE = 0.03  # of a river or a MODFLOW model, on an average piece
@@ -22,8 +23,12 @@ def following(grid: TimeGrid, site: Site, speed: float, pace: float) -> TimeGrid
     """`speed` is the case's top one, so that all variants get the same grid. Steps are `pace` times as long
     as usual."""
     steps, cell = len(grid.nodes) - 1, 1.5 * float(np.median(site.mesh.radii))
-    stated = site.coefficient("transport.longitudinal_dispersivity")
-    dispersivity = np.min(stated + site.coefficient("transport.diffusivity") / (speed or 1))
+    spacing = cell / site.degree
+
+    def given(key: str) -> Any:
+        return site.coefficient(f"transport.{key}")
+
+    dispersivity = np.min(given("longitudinal_dispersivity") + given("diffusivity") / (speed or 1))
     plume = math.sqrt(2 * dispersivity * YOUNG_PLUME * site.mesh.extent.max())  # its sd
     # Where it is known how fast the flow changes, only the plume itself, and no cell, need be followed.
     travel = max(COURANT * cell, plume / 2 * (site.variation is not None))
@@ -34,8 +39,17 @@ def following(grid: TimeGrid, site: Site, speed: float, pace: float) -> TimeGrid
     elif site.case.flow.kind == "log":
         scale: Any = site.case.flow.scale
         # The mesh's own error falls as the square of its spacing over the plume's sd.
-        allowed = MOST_STRAYING * (cell / site.degree) ** 2 / max(plume, cell / site.degree)
+        allowed = MOST_STRAYING * spacing**2 / max(plume, spacing)
         pieces = _pieces(site.tables["flow"], grid.nodes, allowed / abs(scale or 1), most)
+    if grid.degree > 1:
+        # Within a panel, the stages follow only what changes slowly on it.
+        mixing = (given("diffusivity") + given("longitudinal_dispersivity") * speed) / spacing**2
+        rate = np.max(mixing + given("decay"))
+        if "transport.storage.ratio" in site.case.coefficients():
+            rate += np.max(given("storage.exchange") * (1 + 1 / given("storage.ratio")))
+        panels = max(
+            panels, min(rate * np.ptp(grid.nodes) / steps / STIFF, grid.degree * max(panels, grid.panels))
+        )
     pieces = math.ceil(round(min(pieces, most) / pace, 6))
     held = math.ceil(round(min(panels, grid.degree * most) / pace / pieces, 6))
     return replace(grid, panels=pieces * held, held=held)
@@ -53,6 +67,7 @@ def _pieces(log: tuple[Array, Array], nodes: Array, allowed: float, most: int) -
         errors = [
             np.interp(fine, ends, np.interp(ends, every, own)) - np.interp(fine, every, own) for own in path
         ]
-        if rms(np.linalg.norm(errors, axis=0)) <= allowed:
+        strays = np.linalg.norm(errors, axis=0)
+        if max(rms(strays), strays.max() / 4) <= allowed:
             return count
     return most

@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain, islice, takewhile
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +21,8 @@ from ..site import Site, sizes
 
 FEWEST_VERTICES = 8000  # below which the flow is quick anyway
 LEVELS, FIRST_SPACING, FIRST_GRADING = 4, 0.6, 0.7
+CELL_REYNOLDS = 4.0  # at most: on coarser cells a thin wake could escape two meshes alike
+EVEN = 4.0  # largest over smallest cells, beyond which the mesh itself says where detail matters
 LEAST_SAVING = 2.5  # times fewer vertices
 BLOCKS = 8  # across the domain
 GAIN = 8.0  # by which halving the cells cuts the error, at least
@@ -49,21 +53,30 @@ def viscous_flow(site: Site, quadratic: Space, settings: Callable[[float], Setti
         return _Solution(space, solved(space))
 
     worth = flow.coarsen and mesh.dimension == 2 and site.degree == 1 and len(mesh.points) >= FEWEST_VERTICES
-    coarse = _coarse_enough(mesh, alone) if worth else None
+    worth = worth and mesh.radii.max() < EVEN * np.quantile(mesh.radii, 0.01)
+    coarse = _coarse_enough(mesh, _reynolds(site), alone) if worth else None
     values = coarse.at(quadratic.points[: quadratic.size]) if coarse else solved(quadratic)
     return {"flow": quadratic.team.share(quadratic.gather(values.T)), "interpolated": np.array(bool(coarse))}
 
 
-def _coarse_enough(mesh: Mesh, solve: Callable[[Mesh], _Solution]) -> _Solution | None:
+def _reynolds(site: Site) -> float:
+    flow: Any = site.case.flow
+    speed = max([*map(np.linalg.norm, flow.walls.values()), *(1.5 * own for own in flow.inlets.values())])
+    return 0.0 if flow.kind == "stokes" else flow.reynolds or speed * site.mesh.extent.min() / flow.viscosity
+
+
+def _coarse_enough(mesh: Mesh, reynolds: float, solve: Callable[[Mesh], _Solution]) -> _Solution | None:
     """The first whose relative error is below that of the `mesh`'s linear elements on one wave across the
     domain. What is carried feels the velocity along its whole path, so the error is that of block means."""
     cell, before = 1.5 * np.median(mesh.radii) / mesh.extent.min(), None
     allowed = (2 * np.pi * cell) ** 2 / 12
-    for share in 0.5 ** np.arange(LEVELS):
-        # The error goes as the fourth power of the spacing, and what is allowed as the square of the cell.
-        coarse = coarsened(mesh, share * FIRST_SPACING * np.sqrt(cell), share * FIRST_GRADING)
-        if coarse is None or LEAST_SAVING * len(coarse.points) > len(mesh.points):
-            break
+    # The error goes as the fourth power of the spacing, and what is allowed as the square of the cell.
+    spacing = 1 / max(1 / (FIRST_SPACING * np.sqrt(cell)), reynolds / CELL_REYNOLDS)
+    levels = (coarsened(mesh, share * spacing, share * FIRST_GRADING) for share in 0.5 ** np.arange(LEVELS))
+    small = takewhile(lambda own: own and LEAST_SAVING * len(own.points) <= len(mesh.points), levels)
+    first = [*islice(small, 2)]  # one alone gives no estimate
+    for coarse in chain(first, small) if len(first) == 2 else ():
+        assert coarse is not None
         with contextlib.suppress(SolverError):  # a finer mesh may converge
             now = solve(coarse)
             if before:

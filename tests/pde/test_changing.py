@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pde.cases import WIND, box_case, check, check_close, model_of, readings
+from pde.cases import WIND, box_case, check, check_close, model_of, readings, uniform
 from pde.test_maps import check_adjoint_identity
 
-from adr_inverse import export
+from adr_inverse import export, run
 from adr_inverse.assembly.in_flight import InFlight
 from adr_inverse.parallel import Team
 
@@ -88,3 +88,17 @@ def test_iterative_steps_in_three_dimensions_match_direct_ones():
     case = box_case([1, 1, 1], 0.1, [[0.6, 0.6, 0.5]], [0.5, 1], changes)
     assert not model_of(case).problem.transport.settings.direct
     check(np.abs(readings(case) / readings(case.replace({"solver.linear": "direct"})) - 1).max(), 1e-7)
+
+
+def test_readings_between_nodes_follow_a_quick_response():
+    changes = {"sources.a": {"boundary": "left"}, "transport.diffusivity": 1, "time.steps": 50}
+    case = box_case([10], 0.1, [0.1, 0.3], np.linspace(0, 1, 401), changes)
+    logged = {"kind": "log", "path": {"time": [0, 1], "vx": [1, 1]}}
+    check_close(*(export(case.replace({"flow": own})).source_map for own in (logged, uniform(1))), 3e-3)
+
+
+def test_an_initial_state_that_has_gone_unseen_keeps_its_prior():
+    prior = {"mean": 1, "sd": 0.5, "length": 0.3}
+    changes = {"initial": {"infer": True, "prior": prior, "truth": 1}, "sources": None}
+    initial = run(gusty(30, 30, changes | {"sensors.times": [28, 30], "readings.noise_sd": 0.01})).initial
+    np.testing.assert_allclose(initial[["mean", "sd"]], [[1, 0.5]] * len(initial), rtol=1e-6)

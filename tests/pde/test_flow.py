@@ -5,6 +5,7 @@ import pytest
 from pde.cases import box_case, check, check_close, model_of
 
 from adr_inverse import Case, simulate
+from adr_inverse.assembly.viscous import _coarse_enough
 from adr_inverse.meshing.box import mesh_box
 from adr_inverse.meshing.coarsen import coarsened
 from adr_inverse.workflow.new import EXAMPLES
@@ -97,3 +98,8 @@ def test_a_flow_from_a_coarser_mesh_carries_the_same_and_keeps_mass():
     check_close(coarse.readings["value"], whole.readings["value"], 2e-5)
     budget = coarse.mass_budget.iloc[0]
     check(abs(budget["stored"] / budget["released"] - 1), 1e-8)
+
+
+def test_no_coarser_mesh_is_tried_where_a_wake_could_be_thin():
+    mesh = mesh_box(np.array([[0, 0], [1, 1]]), np.zeros((0, 2, 2)), 0.01)
+    assert _coarse_enough(mesh, 1000, pytest.fail) is None
