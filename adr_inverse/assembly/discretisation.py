@@ -21,7 +21,6 @@ from ..pde.transport import Current, Load, Medium, Transport
 from ..site import Site, sizes
 from ..site.wells import samples
 from .current import current_of, evaluate
-from .following import following
 from .observer import Drives, Observer, Response
 from .steady import SteadySweeps
 from .timegrid import TimeGrid
@@ -35,19 +34,18 @@ MOST_DOSE_ENTRIES = 2e7  # readings × steps
 
 class Discretisation:
     """`site.case` must hold plain numbers. `solved_flow` gives a flow that takes a solve. `factors` multiply
-    the whole operator, and then its dispersion. A flow that changes is followed in steps that are `pace`
-    times as long as usual."""
+    the whole operator, and then its dispersion. `follow` refines a time grid for a flow that changes."""
 
     def __init__(
         self,
         site: Site,
         space: Space,
         solved_flow: Callable[[], dict[str, Any]],
+        follow: Callable[[TimeGrid], TimeGrid],
         factors: tuple[float, float] = (1.0, 1.0),
-        pace: float = 1.0,
     ) -> None:
         self.site, self.case, self.space = site, site.case, space
-        self.solved_flow, self.factors, self.pace = solved_flow, factors, pace
+        self.solved_flow, self.follow, self.factors = solved_flow, follow, factors
         self.grid: Grid = space.grid
         self.team, self.mesh = space.team, site.mesh
         assert self.case.time is not None
@@ -170,9 +168,7 @@ class Discretisation:
     def time_grid(self) -> TimeGrid:
         nodes, rows = self.site.clock.nodes, self.site.rows
         grid = TimeGrid.resolving(nodes, self.scheme, rows.time, rows.window)
-        if not self.site.changes or self.scheme != "exponential":
-            return grid
-        return following(grid, self.site, self.current.top_speed / self.factors[0], self.pace)
+        return self.follow(grid) if self.site.changes and self.scheme == "exponential" else grid
 
     @cached_property
     def sweeps(self) -> SteadySweeps | VaryingSweeps:
@@ -262,7 +258,7 @@ class Discretisation:
             return None
         tables = site.tables | {key: dose.at(nodes) for key, dose in doses.items()}
         finer = replace(site, clock=replace(site.clock, nodes=nodes), tables=tables)
-        fine = Discretisation(finer, self.space, self.solved_flow, self.factors, self.pace)
+        fine = Discretisation(finer, self.space, self.solved_flow, self.follow, self.factors)
         drives: Drives = [0 * nodes if drive is None else drive for drive in fine.inputs[1]]
         readings = fine.forward(drives, np.zeros((0, self.space.size)), np.zeros(0)).readings
         return readings[:, len(site.unknown_sources) :]

@@ -20,8 +20,7 @@ MOST_STRAYING = 0.02  # of the spacing of the unknowns: the rms error of a logge
 
 
 def following(grid: TimeGrid, site: Site, speed: float, pace: float) -> TimeGrid:
-    """`speed` is the case's top one, so that all variants get the same grid. Steps are `pace` times as long
-    as usual."""
+    """`speed` is the top one. Steps are `pace` times as long as usual."""
     steps, cell = len(grid.nodes) - 1, 1.5 * float(np.median(site.mesh.radii))
     spacing = cell / site.degree
 

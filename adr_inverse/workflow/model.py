@@ -51,9 +51,12 @@ class Model:
         self.site, self.case, self.team = site, site.case, team
         self._shared = {} if shared is None else shared  # what models on one mesh have in common
         self._own: dict[Any, Any] = {}
+        self._origin: Model | None = None
 
     def varied(self, case: Case) -> "Model":
-        return type(self)(replace(self.site, case=case), self.team, self._shared)
+        other = type(self)(replace(self.site, case=case), self.team, self._shared)
+        other._origin = self._origin or self
+        return other
 
     def space(self, degree: int) -> "Space":
         from ..pde.space import Grid, Space
@@ -68,10 +71,14 @@ class Model:
         self, extra_degree: int = 0, factors: tuple[float, float] = (1.0, 1.0), pace: float = 1.0
     ) -> "Discretisation":
         from ..assembly.discretisation import Discretisation
+        from ..assembly.following import following
 
-        return Discretisation(
-            self.site, self.space(self.site.degree + extra_degree), self._solved_flow, factors, pace
-        )
+        def follow(grid: Any) -> Any:
+            origin = self._origin or self  # varied models share its steps, so that their maps vary smoothly
+            return following(grid, origin.site, origin.problem.current.top_speed, pace)
+
+        space = self.space(self.site.degree + extra_degree)
+        return Discretisation(self.site, space, self._solved_flow, follow, factors)
 
     @cached_property
     def problem(self) -> "Discretisation":
