@@ -28,7 +28,10 @@ def apply_factored(blocks: list[Factored], count: int, vectors: Array) -> Array:
 
 def truncated_svd(matrix: Array, tolerance: float) -> tuple[Array, Array, Array]:
     """The SVD without the singular values at or below `tolerance` times the largest."""
-    left, values, right = np.linalg.svd(matrix, full_matrices=False)
+    import scipy.linalg
+
+    # NumPy's divide and conquer fails to converge on some matrices of low rank.
+    left, values, right = scipy.linalg.svd(matrix, full_matrices=False, lapack_driver="gesvd")
     keep = values > tolerance * values.max(initial=0)
     return left[:, keep], values[keep], right[keep]
 

@@ -37,7 +37,7 @@ class InFlight:
             shared = mixing.T @ held[place]
             held[place] -= mixing @ shared
             scales = np.maximum(peaks, np.linalg.norm(held, axis=1))[:, None] + 1e-300
-            left, values, right = np.linalg.svd(held / scales, full_matrices=False)
+            left, values, right = truncated_svd(held / scales, 0.0)
             kept, starts = values > self.tolerance, shared @ fields
             held, fields = scales * left[:, kept] * values[kept], right[kept] @ fields
             alive[place], self._room = True, GROWTH * len(fields)
