@@ -267,7 +267,7 @@ class Discretisation:
         """The readings of an initial state of one."""
         uniform = np.ones((1, self.space.size))
         if "backward" in vars(self):
-            return total(self.team, apply_factored(self.backward[1], len(self.site.rows), uniform))[:, 0]
+            return self.through_adjoint(uniform)[:, 0]
         return self.forward([], uniform, np.zeros(0)).readings[:, 0]
 
     @property
@@ -286,6 +286,10 @@ class Discretisation:
         assert isinstance(self.sweeps, VaryingSweeps)
         readings, blocks = self.sweeps.backward(self.observer, self.inputs[1])
         return readings, [*map(self._on_one_state, blocks)]
+
+    def through_adjoint(self, states: Array) -> Array:
+        """The readings of initial states, from the `backward` sweep: (readings, states)."""
+        return total(self.team, apply_factored(self.backward[1], len(self.site.rows), states))
 
     def initial_map(self, slack: float) -> Iterable[Factored]:
         if "backward" in vars(self):

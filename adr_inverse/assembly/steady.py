@@ -225,13 +225,13 @@ class SteadySweeps:
     def _by_time(self, system: System, starts: Array, weights: list[Any]) -> Iterator[Factored]:
         """The same by time stepping, as a sum over the times. Each term has a field for each start."""
         by_time = sparse.vstack(weights, format="csc")
-        start = np.repeat(np.eye(len(starts)), [weight.shape[0] for weight in weights], axis=0)
+        owner = np.repeat(np.arange(len(starts)), [weight.shape[0] for weight in weights])
         silence = np.zeros((len(starts), len(self.grid.nodes)))
         steps = march(system, self.scheme, self.grid, starts, np.zeros_like(starts), silence, self.tolerance)
         for at, (states, _) in zip(range(by_time.tocoo().col.max() + 1), steps, strict=False):
             entries = slice(by_time.indptr[at], by_time.indptr[at + 1])
             if len(rows := by_time.indices[entries]):
-                yield Factored(rows, by_time.data[entries, None] * start[rows], states)
+                yield Factored(rows, by_time.data[entries, None] * np.eye(len(starts))[owner[rows]], states)
 
     def _marched_decays(self, system: System, starts: Array, weights: list[Any]) -> list[tuple[Array, Array]]:
         bundles = [self._bundle(weight.shape[0], starts.shape[1]) for weight in weights]

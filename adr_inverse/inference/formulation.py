@@ -345,8 +345,8 @@ class Formulation:
     @cached_property
     def field(self) -> tuple[Array, Size]:
         factor, prior = self.maps.error_factor, self.case.initial.prior
-        wanted = factor is not None and (factor.any() or self.case.initial.infer)
-        if factor is None or not (self._has_state and self.with_error and wanted):
+        wanted = self._has_state and self.with_error
+        if factor is None or not (wanted and (factor.any() or self.case.initial.infer)):
             return np.zeros((len(self.maps.time), 0)), ABSENT
         if self.field_directions is not None:
             factor = factor @ self.field_directions

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import cache
-from ..arrays import Array, Factored, apply_factored
+from ..arrays import Array, Factored
 from ..case import Case
 from ..inference.errors import DISPERSION, SPEED
 from ..maps import VARIANTS, Maps, pack, unpack
@@ -162,8 +162,7 @@ class Model:
                 return {"readings": known}
             drives = [None if drive is None else 0 * drive for drive in drives]
         if not with_fields and problem.adjoint_pays:
-            readings, blocks = problem.backward
-            readings, more = np.hstack([readings, self._through(blocks, states)]), {}
+            readings, more = np.hstack([problem.backward[0], problem.through_adjoint(states)]), {}
         else:
             response = problem.forward(drives, states, self.snapshots[: SNAPSHOTS * with_fields])
             readings = response.readings
@@ -195,9 +194,6 @@ class Model:
                 "Computing the sources' responses", (self.stages.sources, with_fields), compute
             ),
         )
-
-    def _through(self, blocks: list[Factored], states: Array) -> Array:
-        return sum(self.team.everyone(apply_factored(blocks, len(self.site.rows), states)))  # type: ignore[return-value]
 
     def gathered(self, blocks: Iterable[Factored]) -> list[Factored]:
         return [replace(block, basis=self.problem.space.gather(block.basis)) for block in blocks]
