@@ -124,6 +124,12 @@ class Maps:
         found = self.variants.get(variant)
         return None if found is None else found[:, :-1] - np.column_stack([self.source_map, self.offset])
 
+    def changed_by(self, change: Array) -> "Maps":
+        """With that added to [source_map, offset], in each variant too."""
+        variants = {name: own + np.pad(change, ((0, 0), (0, 1))) for name, own in self.variants.items()}
+        source_map, offset = self.source_map + change[:, :-1], self.offset + change[:, -1]
+        return replace(self, source_map=source_map, offset=offset, variants=variants)
+
     def take(self, rows: Array) -> "Maps":
         import scipy.sparse as sparse
 

@@ -4,16 +4,22 @@ import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 log = logging.getLogger("adr_inverse")
 SECONDS_BETWEEN_REPORTS = 5.0
+_level = ContextVar("level", default=logging.INFO)
 
 
 @contextmanager
-def stage(name: str) -> Iterator[None]:
-    log.info("%s", name)
-    start = time.perf_counter()
-    yield
+def stage(name: str, quietly: bool = False) -> Iterator[None]:
+    """The stages within one that goes `quietly` are only details."""
+    log.log(_level.get(), "%s", name)
+    start, outer = time.perf_counter(), _level.set(logging.DEBUG if quietly else _level.get())
+    try:
+        yield
+    finally:
+        _level.reset(outer)
     log.debug("%s took %.2f s", name, time.perf_counter() - start)
 
 

@@ -57,6 +57,16 @@ class Kernel:
             shifted[:, 0] = series[used, 0]
         return (weights[:, used] @ shifted.reshape(len(used), -1)).reshape(-1, nodes, projection.shape[1])
 
+    def driven(self, history: Array, projection: Array) -> Array:
+        """What a known history causes: (grid times, columns of `projection`)."""
+        series = self.coefficients @ projection
+        if series.shape[1] == len(history):
+            return history @ series
+        pulses, size = np.zeros(len(series)), 2 << len(series).bit_length()
+        pulses[: -1 : self.grid.per_step] = history[1:]
+        spectrum = np.fft.rfft(pulses, size)[:, None] * np.fft.rfft(series[:, 1], size, axis=0)
+        return history[0] * series[:, 0] + np.fft.irfft(spectrum, axis=0)[: len(series)]
+
 
 class SteadySweeps:
     """Reduced models with a controlled error, or with `full` or where those fail, plain time stepping."""
@@ -93,11 +103,11 @@ class SteadySweeps:
         kernels = self.kernels(system, system.loads[: len(drives)] * driven, observer.probes, ledger)
         for kernel, history, width in zip(kernels, drives, widths, strict=True):
             values = krylov.probe(system, observer.probes, kernel.basis)
-            for site, rows in observer.rows_by_site.items():
-                matrix = kernel.matrix(observer.weights[rows], values[:, [site]])[..., 0]
-                readings[rows, column : column + width] = (
-                    matrix if history is None else matrix @ history[:, None]
-                )
+            if history is not None:
+                readings[:, column] = observer.read(kernel.driven(history, values))
+            for site, rows in observer.rows_by_site.items() if history is None else ():
+                matrix = kernel.matrix(observer.weights[rows], values[:, [site]])
+                readings[rows, column : column + width] = matrix[..., 0]
             if snapshots.shape[0]:
                 matrix = kernel.matrix(snapshots, np.eye(len(kernel.basis)))
                 keep(matrix if history is None else (history @ matrix)[:, None], kernel.basis)

@@ -14,7 +14,7 @@ from .sections import Time
 from .units import Units, factor
 from .zones import parse_zone
 
-MOST_READINGS = 2_000_000
+MOST_READINGS = 6_000_000
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Tables of readings, in long form (sensor, time, value) or wide form (time and a column per sensor)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,8 @@ from .times import read_ends, read_times, time_column
 @dataclass(frozen=True)
 class Measured:
     """Readings in the order of their sensors and times, with the file's row of each. Where `censored`, the
-    value is a limit that was not reached. `dropped` counts the gaps."""
+    value is a limit that was not reached. `dropped` counts the gaps. An `sd` that is `relative` only says how
+    the readings' noise differs."""
 
     rows: Rows
     value: Array
@@ -29,12 +30,12 @@ class Measured:
     sd: Array | None = None
     line: Array | None = None
     dropped: int = 0
+    relative: bool = False
 
     def take(self, index: Array) -> "Measured":
         sd, line = (None if own is None else own[index] for own in (self.sd, self.line))
-        return Measured(
-            self.rows.take(index), self.value[index], self.censored[index], sd, line, self.dropped
-        )
+        value, censored = self.value[index], self.censored[index]
+        return replace(self, rows=self.rows.take(index), value=value, censored=censored, sd=sd, line=line)
 
 
 def read_readings(reader: Reader, names: Array) -> Measured:

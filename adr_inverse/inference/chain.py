@@ -17,7 +17,7 @@ class Chain:
     """All that a chain carries from one stretch to the next. Warm-up tunes the `reference` signal, a Gaussian
     (`centre`, `root`) for the transport, which is `stale` until it is first fitted, and the `steps` by name.
     `modes` are those of the transport's scores. For sources that roam it finds which are `established`,
-    and `proposals` over the cells of their surveys.
+    and `proposals` over the cells of their surveys. A `brisk` one moves the transport and the sizes in turn.
     """
 
     rng: np.random.Generator
@@ -30,13 +30,17 @@ class Chain:
     stale: bool = True
     established: frozenset[int] = frozenset()
     proposals: dict[int, Array] = field(default_factory=dict)
+    brisk: bool = False
 
     @classmethod
-    def start(cls, model: Model, scores: Array, rng: np.random.Generator) -> "Chain":
-        """`scores` are the transport's first ones, and NaN for an empty slot. The rest start near zero."""
+    def start(
+        cls, model: Model, scores: Array, rng: np.random.Generator, noise: Array | None = None
+    ) -> "Chain":
+        """`scores` are the transport's first ones, and NaN for an empty slot. The rest start near zero. The
+        scores of the `noise` may be known from similar readings."""
         size = model.responses.dimension
         transport = np.r_[scores, rng.normal(0, 0.3, size - len(scores))]
-        state = deconvolve(model, transport, rng)[1]
+        state = deconvolve(model, transport, rng, noise)[1]
         return cls(rng, state, np.zeros((model.count, 2)), state.transport, np.eye(size))
 
     def scores(self, model: Model) -> Array:

@@ -1,10 +1,11 @@
 """What a case states, and so which errors its model allows for."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..case import Case
 from ..case.sections import Source
-from ..maps import Maps
 
 SPEED = "discrepancy.speed"
 DISPERSION = "discrepancy.dispersion"
@@ -19,17 +20,31 @@ def estimates_background(case: Case) -> bool:
     return case.readings.background == "estimate" or (case.readings.background is None and silent)
 
 
-def stated_in_full(case: Case, maps: Maps, noise_stated: bool = False) -> bool:
-    """Whether the case gives the noise and every prior, and so is its author's own Gaussian model."""
-    state, own = case.initial.prior, [case.sources.get(name, Source()) for name in maps.sources]
+def stated_in_full(case: Case, sources: Sequence[str], has_state: bool, noise_stated: bool = False) -> bool:
+    """Whether the case gives the noise and every prior, and so is its author's own Gaussian model. It
+    `has_state` if an unknown initial state reaches the readings."""
+    state, own = case.initial.prior, [case.sources.get(name, Source()) for name in sources]
     noise_stated = bool(noise_stated or case.readings.noise_sd or case.readings.relative_noise)
-    has_state = case.initial.known is None and not (maps.level is None and maps.error_factor is None)
     return bool(
         noise_stated
         and case.search is None
         and all(source.prior.sd and (source.prior.length or source.constant) for source in own)
         and (not has_state or (state.mean is not None and (state.sd or state.gamma)))
     )
+
+
+def is_gaussian(
+    case: Case,
+    sources: Sequence[str],
+    has_state: bool,
+    noise_stated: bool,
+    censored: bool,
+    with_error: bool = True,
+) -> bool:
+    """Whether the posterior is exactly Gaussian."""
+    more = (with_error and case.inference.discrepancy) or case.readings.offsets or case.uncertain()
+    bounded = censored or any(case.sources.get(name, Source()).nonnegative for name in sources)
+    return stated_in_full(case, sources, has_state, noise_stated) and not (more or bounded)
 
 
 def transport_errors(case: Case, stated: bool) -> list[str]:

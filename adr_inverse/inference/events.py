@@ -30,7 +30,8 @@ _CONSTANT_WIDTH = 9.0  # runs
 class Source(NamedTuple):
     """`on` is the share of each node's time in which it may release. The median height is `lasting` for a
     long event, and `brief` more for one of a single step. A `constant` source has one flat event at most.
-    `step` is the nodes' usual spacing, and `chance` is that of any event."""
+    `step` is the nodes' usual spacing, and `chance` is that of any event. One that fills the run is no lower
+    than `least`, which falls as the root of a shorter one's duration."""
 
     nodes: Array
     on: Array
@@ -39,6 +40,7 @@ class Source(NamedTuple):
     constant: bool
     step: float
     chance: float = CHANCE_OF_RELEASE
+    least: float = 0.0
 
 
 def collapsed(source: Source) -> Source:
@@ -124,7 +126,12 @@ def event_basis(scores: Array, source: Source) -> tuple[int, Array, Array]:
         sd[mode] = math.sqrt(2 * roughness**2 * sd[mode] / total + (SHAPE_SD / mode**2) ** 2)
     sd[0] = HEIGHT_SD
     factor, basis = np.zeros((len(envelope) + 1, 1 + count)), np.empty((len(envelope), 1 + count))
-    factor[-1, 0], factor[-1, min(count, 1)] = 1 - LEAST_MEAN, HEIGHT_SD
+    least = (
+        source.least * math.sqrt(len(envelope) / len(source.nodes)) / (envelope.max() + 1e-200)
+        if len(envelope)
+        else 0.0
+    )
+    factor[-1, 0], factor[-1, min(count, 1)] = 1 - max(LEAST_MEAN, least), HEIGHT_SD
     for at in range(len(envelope)):
         turn = math.cos(math.pi * (source.nodes[first + at] - start) / max(stop - start, 1e-300))
         factor[at, 0], now, before = 1.0, 1.0, turn

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from .. import bayes
 from ..arrays import Array
@@ -55,7 +56,7 @@ def exact_posterior(form: Formulation, with_fit: bool) -> Posterior:
     whole, linear = linear, linear.projected(projection.directions) if projection else linear
     law = bayes.enhanced(linear.problem) if method == "enhanced" else linear.posterior.unknowns
     draws = law.sample(rng, CHAINS * DRAWS).reshape(CHAINS, DRAWS, law.size)
-    periods = form.periods(form.maps.source_map)
+    periods = form.periods
     return Posterior(
         draws * accuracy_factors(form.accuracy, draws.shape[:2], case.inference.seed),
         np.zeros((CHAINS, DRAWS, 0)),
@@ -72,13 +73,16 @@ def _fit(form: Formulation, linear: Linear, whole: Linear, totals: Array, field_
     variance, background, gains = linear.variances(totals)
     noise = np.sum(gains**2, axis=0)
     estimates: dict[str, Law] = {}
+    floors = None
     if linear.baseline[1, 1:].any():
-        estimates["readings.background"] = linear.start().marginal(slice(1, 2))
+        estimates["readings.background"] = level = linear.start().marginal(slice(1, 2))
+        floors = np.outer(level.mean + level.sd * ndtri(np.linspace(0, 1, 101)[1:-1]), np.ones(count))
     return Fit(
         fitted=linear.fitted + form.observations.value - form.values,
         sd=np.sqrt(form.observations.covariance.diagonal()),
         outlier=zeros,
-        mesh_error=form.maps.change("finer"),
+        mesh_error=form.mesh_error(linear.posterior.unknowns.mean),
+        checks=form.checks(linear),
         baseline=zeros,
         linear=linear,
         budgets={"noise": noise, "background": background, "history": variance - noise - background},
@@ -86,6 +90,7 @@ def _fit(form: Formulation, linear: Linear, whole: Linear, totals: Array, field_
         predictions=linear.rows(slice(count, None)),
         start=initial_state(whole.start(), field_sd) if form.case.initial.infer else None,
         field_sd=field_sd,
+        floors=floors,
     )
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import scipy.linalg
 
 from ..arrays import Array, groups, leading_directions, rms
@@ -19,8 +20,11 @@ from ..case.sections import Source
 from ..maps import Maps
 from ..views import SEARCH, Air, Plumes
 from . import air, events, turbulence
-from .errors import estimates_background, stated_in_full, transport_errors
+from .checks import Checks
+from .errors import estimates_background, is_gaussian, stated_in_full, transport_errors
+from .handover import LEAST_EVENT, Handover
 from .kernels import Kernels
+from .linear import Linear
 from .mapped import Coding, MappedResponses, Solved, rounded
 from .model import Model, State
 from .noise import NoiseModel
@@ -47,7 +51,8 @@ class Formulation:
 
     `learned` are changes to [source_map, offset], each with a standard normal score. Where uncertain numbers
     move the maps, `strengths` and `coded` stand for those of the `maps` themselves. `plumes` are those of a
-    surface layer. `search_on` is as `on`, and `second` is one in the case's unit of time.
+    surface layer. `search_on` is as `on`, and `second` is one in the case's unit of time. A stretch of a
+    long record has a `handover`.
     """
 
     case: Case
@@ -62,6 +67,13 @@ class Formulation:
     search_on: Array | None = None
     second: float = 1.0
     surveys: dict[int, Survey] = dataclasses.field(default_factory=dict)
+    handover: Handover | None = None
+
+    def taking_over(self, handover: Handover, case: Case) -> "Formulation":
+        """The sensors' own offsets count as known."""
+        offsets = np.array([handover.offsets.get(name, 0.0) for name in self.maps.sensor.tolist()])
+        change = np.pad(offsets[:, None], ((0, 0), (self.maps.source_map.shape[1], 0)))
+        return replace(self, case=case, maps=self.maps.changed_by(change), handover=handover)
 
     @property
     def with_error(self) -> bool:
@@ -72,9 +84,14 @@ class Formulation:
         maps = self.maps
         return self.case.initial.known is None and not (maps.level is None and maps.error_factor is None)
 
+    @property
+    def _had_state(self) -> bool:
+        """A later stretch has forgotten it."""
+        return self._has_state or bool(self.handover and self.case.initial.known is None)
+
     @cached_property
     def stated(self) -> bool:
-        return stated_in_full(self.case, self.maps, self.observations.noise_stated)
+        return stated_in_full(self.case, self.maps.sources, self._had_state, self.observations.noise_stated)
 
     @cached_property
     def errors(self) -> list[str]:
@@ -91,10 +108,9 @@ class Formulation:
 
     @property
     def is_gaussian(self) -> bool:
-        """Whether the posterior is exactly Gaussian."""
-        more = self.errors or self.case.readings.offsets or self.case.uncertain()
-        bounded = any(source.nonnegative for source in self.sources) or self.observations.censored.any()
-        return self.stated and not more and not bounded
+        own = self.observations
+        given = own.noise_stated, bool(own.censored.any()), self.with_error
+        return is_gaussian(self.case, self.maps.sources, self._had_state, *given)
 
     @cached_property
     def _stated_background(self) -> float:
@@ -117,7 +133,12 @@ class Formulation:
         found = np.ptp(excess) if estimates_background(self.case) else np.abs(excess).max()
         # Where known inputs explain the readings, the size is theirs.
         size = max(float(found), float(np.ptp(self.maps.offset[: len(excess)]))) or largest or 1.0
-        return float(f"{size:.4g}")
+        return self.handover.size if self.handover else float(f"{size:.4g}")
+
+    def lows(self, parts: int) -> pd.DataFrame:
+        """The level that most readings pass, in each of so many parts of their time and for each sensor."""
+        part = pd.cut(self.observations.time, parts, labels=False)
+        return pd.Series(self._excess).groupby([part, self.observations.sensor]).quantile(0.1).unstack()
 
     def strengths_of(self, maps: Maps) -> Array:
         """Each source's largest reading of a lasting history of one, and of one at a single node."""
@@ -130,12 +151,33 @@ class Formulation:
         found = self.strengths_of(self.maps) if self.strengths is None else self.strengths
         return rounded(found, found)
 
-    def periods(self, source_map: Array) -> Periods:
+    @cached_property
+    def views(self) -> dict[str, Array]:
+        """Each sensor's sensitivity to each source and node."""
+        sensors, matrix = groups(self.observations.sensor), self.maps.source_map
+        return {
+            name: np.linalg.norm(matrix[rows], axis=0).reshape(self.on.shape)
+            for name, rows in sensors.items()
+        }
+
+    @cached_property
+    def periods(self) -> Periods:
+        return self.periods_of([*self.views.values()], self.maps.nodes)
+
+    def periods_of(self, views: list[Array], nodes: Array) -> Periods:
         whole = [bool(source.prior.sd or source.constant) for source in self.sources]
-        sensors = groups(self.observations.sensor).values()
-        views = [np.linalg.norm(source_map[rows], axis=0).reshape(self.on.shape) for rows in sensors]
-        found = Periods.of(views, self.maps.nodes, self.seen, whole)
+        found = Periods.of(views, nodes, self.seen, whole)
         return replace(found, weights=found.weights * self.total_factors[:, None])
+
+    def checks(self, linear: Linear) -> Checks:
+        return Checks.of(
+            linear, self.observations.sensor, self.maps.nodes, [own.gaussian for own in self.sources]
+        )
+
+    def mesh_error(self, histories: Array) -> Array | None:
+        """What elements of one degree more change in the readings of these."""
+        change = self.maps.change("finer")
+        return None if change is None else change[: len(self.observations)] @ np.r_[histories, 1]
 
     @property
     def total_factors(self) -> Array:
@@ -257,7 +299,13 @@ class Formulation:
         source, nodes, on = self.sources[index], self.maps.nodes, self.on[index]
         heights = self.size / (self._expected[index] + 1e-300)
         if not source.gaussian:
-            return Events(index, self._outline(on, self._expected[index], source.constant))
+            outline = self._outline(on, self._expected[index], source.constant)
+            if self.handover:
+                least = (
+                    self.wanders * LEAST_EVENT * self.handover.wander.median * float(heights[0]) / self.size
+                )
+                outline = outline._replace(chance=float(self.handover.chances[index]), least=least)
+            return Events(index, outline)
         prior, span = source.prior, float(np.ptp(nodes))
         length = math.inf if source.constant else prior.length
         return Matern(
@@ -299,6 +347,8 @@ class Formulation:
         broad = float(f"{BROAD * (np.abs(value).max() or 1) / unit:.2g}") if unit else 0.0
         bounded = self._mimics_inlet, bool(self.observations.censored.any())
         centre = float(f"{np.median(self._excess) / unit:.3g}") if unit else self._stated_background
+        if unit and self.handover and self.handover.background:
+            centre, broad = self.handover.background[0], max(self.handover.background[1], 1e-9 * broad)
         return Baseline(None, first, ((mean or 0.0) * has_level, centre), level, broad, bounded)
 
     @property
@@ -327,7 +377,12 @@ class Formulation:
         if self.plumes and self.errors:
             priors = turbulence.priors(sizes[0], size, span, self.second, self.case.readings.offsets)
             return turbulence.Turbulence(observations, priors, *given, self.second)
-        return NoiseModel(observations, tuple(sizes), *given)
+        unlike = tuple(self.handover.offsets) if self.handover and self.errors else ()
+        sizes += [Size(1.0, 4.0)] * len(unlike)
+        if self.handover and self.handover.noise is not None:
+            pairs = zip(sizes, self.handover.noise.T.tolist(), strict=True)
+            sizes = [replace(own, centre=centre, spread=spread) for own, (centre, spread) in pairs]
+        return NoiseModel(observations, tuple(sizes), *given, unlike=unlike)
 
     @cached_property
     def field_directions(self) -> Array | None:
@@ -342,8 +397,23 @@ class Formulation:
             directions = directions @ scipy.linalg.null_space(like[None])
         return directions
 
+    @property
+    def wanders(self) -> bool:
+        return bool(self.handover and self.errors and estimates_background(self.case))
+
     @cached_property
     def field(self) -> tuple[Array, Size]:
+        """The readings of the initial state's fluctuation and then of the background's wander, which share a
+        scale; and the prior of that."""
+        factor, sd = self._fluctuation
+        if not (self.wanders and self.handover):
+            return factor, sd
+        wander, prior = self.handover.wander_at(self.maps.time, self.maps.nodes), self.handover.wander
+        both = np.hstack([factor * sd.median / prior.median, wander])
+        return both, prior
+
+    @property
+    def _fluctuation(self) -> tuple[Array, Size]:
         factor, prior = self.maps.error_factor, self.case.initial.prior
         wanted = self._has_state and self.with_error
         if factor is None or not (wanted and (factor.any() or self.case.initial.infer)):

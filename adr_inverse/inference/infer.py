@@ -17,7 +17,7 @@ from .found import monitored
 from .locating import locate
 from .posterior import Posterior, accuracy_factors
 from .sampled import linear_at, sampled_posterior
-from .sampler import CHAINS, Sample, sample, typical, warm_up
+from .sampler import CHAINS, Sample, advance, sample, typical, warm_up, warm_up_briskly
 from .sizes import Size
 
 SAME_MODEL = {"joint": "marginal", "enhanced": "marginal"}
@@ -65,6 +65,14 @@ def infer(form: Formulation, physics: Physics | None, team: Team) -> tuple[Formu
 def _draw(form: Formulation, physics: Physics | None, team: Team) -> tuple[Formulation, Sample, float | None]:
     """The formulation at typical values of the numbers, its draws, and the emulator's error at those."""
     seed = [form.case.inference.seed, 6]
+    if form.handover:  # with no extension, so that a record's cost follows from its length
+        with stage("Sampling"):
+            warm = warm_up_briskly(form.model(), form.handover, seed, team)
+            return (
+                form,
+                advance(warm.model, warm.chains, -(-form.case.inference.samples // CHAINS), team),
+                None,
+            )
     modes: list[Array] = []
     emulator, error = None, None
     if physics:
@@ -110,7 +118,7 @@ def _distinct(modes: list[Array], warm: Sample) -> list[Array]:
 
 def _sample(form: Formulation, warm: Sample, team: Team, modes: Sequence[Array] = ()) -> Sample:
     wanted, responses = form.case.inference.samples, warm.model.responses
-    totals = form.periods(form.maps.source_map).matrix
+    totals = form.periods.matrix
 
     def enough(found: Sample) -> bool:
         histories = found.stacked(lambda draw: draw.coefficients[: totals.shape[1]])

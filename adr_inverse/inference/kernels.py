@@ -99,11 +99,13 @@ def _store(kernel: Array, first: float, exchange: float, stay: float) -> Array:
 def _travel(
     kernels: Array, first: Array, speed: float, dispersion: float, exchange: float, stay: float
 ) -> Array:
-    result = np.empty(kernels.shape)
+    result = np.zeros(kernels.shape)
     for source in range(len(kernels)):
         for sensor in range(len(first)):
+            if not np.abs(kernels[source, sensor]).max() > 0:
+                continue
             kernel = _warp(kernels[source, sensor], first[sensor], speed, dispersion)
-            if exchange and np.abs(kernel).max() > 0:
+            if exchange:
                 kernel = _store(kernel, first[sensor], exchange, stay)
             for at in range(len(kernel)):
                 result[source, sensor, at] = kernel[at]

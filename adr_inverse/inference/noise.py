@@ -1,7 +1,7 @@
 """What the sensors add to the modelled concentration: noise, outliers, drift, offsets, gains and misfit."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
@@ -35,14 +35,17 @@ FALSE_REPORTS = 0.002  # the chance that a reading is put on the wrong side of i
 
 
 @compiled
-def _parts(sizes: Array, shape: Array, least: float, signal: Array, outliers: Array) -> tuple[Array, ...]:
-    """The processes' correlation times and weights, and the independent noise's variance."""
+def _parts(
+    sizes: Array, shape: Array, least: float, signal: Array, outliers: Array, own: Array
+) -> tuple[Array, ...]:
+    """The processes' correlation times and weights, and the independent noise's variance. Where a reading has
+    its `own` factor on the misfit's sd, that is its index among the `sizes`, and else zero."""
     lengths = np.array([sizes[DRIFT_LENGTH], 1e300, 1e300, sizes[MISFIT_LENGTH], sizes[MISFIT_LENGTH] / 3])
     weights, white = np.empty((len(signal), len(lengths))), np.empty(len(signal))
     for i in range(len(signal)):
         weights[i, DRIFT], weights[i, OFFSETS] = sizes[DRIFT_SD], sizes[OFFSETS_SD]
-        carried = signal[i, 0]
-        weights[i, MISFIT] = np.sqrt(sizes[MISFIT_SD] ** 2 + (sizes[MISFIT_SHARE] * carried) ** 2)
+        carried, misfit = signal[i, 0], sizes[MISFIT_SD] * (sizes[own[i]] if own[i] else 1.0)
+        weights[i, MISFIT] = np.sqrt(misfit**2 + (sizes[MISFIT_SHARE] * carried) ** 2)
         weights[i, GAINS], weights[i, MISFIT + 1] = sizes[GAINS_SD] * carried, weights[i, MISFIT]
         ordinary = sizes[FLOOR] ** 2 * shape[i] + least**2 + (sizes[SHARE] * carried) ** 2
         white[i] = ordinary * OUTLIER_FACTORS[outliers[i]] ** 2
@@ -62,6 +65,8 @@ class NoiseModel:
     priors: tuple[Size, ...]
     precision: float
     outliers: bool
+    unlike: tuple[str, ...] = field(default=(), kw_only=True)
+    """Sensors whose misfits differ by factors, of which the priors follow the others."""
     keys: ClassVar[tuple[str, ...]] = KEYS
     dear: ClassVar[bool] = False
     """Whether the likelihood takes several times longer, and has informed priors for its sizes."""
@@ -70,7 +75,12 @@ class NoiseModel:
 
     @cached_property
     def unknown(self) -> list[int]:
-        return [index for index, size in enumerate(self.priors) if size.unknown]
+        return [index for index, size in enumerate(self.priors[: len(self.keys)]) if size.unknown]
+
+    @cached_property
+    def _own(self) -> Array:
+        index = {name: len(self.keys) + at for at, name in enumerate(self.unlike)}
+        return np.array([index.get(name, 0) for name in self.observations.sensor.tolist()])
 
     @cached_property
     def is_gaussian(self) -> bool:
@@ -110,7 +120,7 @@ class NoiseModel:
         return shift
 
     def _terms(self, sizes: Array, signal: Array, outliers: Array) -> tuple[Array, ...]:
-        return _parts(sizes, self._shape, self.precision, signal, outliers)
+        return _parts(sizes, self._shape, self.precision, signal, outliers, self._own)
 
     def ordinary_variance(self, sizes: Array, signal: Array) -> Array:
         return self._terms(sizes, signal, np.zeros(len(signal), np.int8))[2]

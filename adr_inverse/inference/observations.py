@@ -1,6 +1,6 @@
 """The readings that a run conditions on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ from ..arrays import Array, groups
 
 FEWEST_STEPS = 5
 GROSS = 20.0  # times the range of the running median
+_PER_READING = ("sensor", "time", "value", "censored", "true_error", "line")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,14 @@ class Observations:
 
     def __len__(self) -> int:
         return len(self.value)
+
+    def take(self, rows: Array) -> "Observations":
+        own = {
+            name: value[rows]
+            for name, value in vars(self).items()
+            if name in _PER_READING and value is not None
+        }
+        return replace(self, **own, covariance=self.covariance[rows][:, rows])
 
     def combined(self, weights: Any, like: Array) -> "Observations":
         """`weights @ readings`, labelled as the rows `like`."""

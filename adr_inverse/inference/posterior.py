@@ -11,6 +11,8 @@ from ..arrays import Array, trapezoid_weights
 from ..bayes import Gaussian
 from ..bayes.gaussian import compress
 from ..design import Projection
+from .checks import Checks
+from .handover import Tuning
 from .linear import Linear
 
 FAINT = 0.1  # of a sensor's usual sensitivity to a source: below it, a time is out of its sight
@@ -55,8 +57,8 @@ class Fit:
     """For each reading: the `fitted` value, the noise's `sd`, and the probability that it is an `outlier`.
 
     `fitted` holds the sensor's gain and its `baseline`, which is drift and offset, but not the local misfit.
-    `mesh_error` takes [histories, 1] to what one degree more changes.
-    `linear` is the model at one typical draw. `budgets` give, by cause, each total's variance.
+    `mesh_error` is what one degree more changes it by. `linear` is the model at one typical draw, which gives
+    the `checks`. `budgets` give, by cause, each total's variance.
     """
 
     fitted: Array
@@ -64,6 +66,7 @@ class Fit:
     outlier: Array
     baseline: Array
     linear: Linear
+    checks: Checks
     mesh_error: Array | None
     budgets: dict[str, Array]
     estimates: dict[str, Law]
@@ -71,6 +74,8 @@ class Fit:
     start: Gaussian | None = None
     """The initial state: its level with the background, then its field's scores times `field_sd`."""
     field_sd: float = 1.0
+    floors: Array | None = None
+    """For a stretch: draws of each reading's background, with its wander, and of its `baseline`."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +117,7 @@ class Posterior:
     projection: Projection | None = None
     search: Search | None = None
     diagnostics: dict[str, Any] = field(default_factory=dict)
+    tuning: Tuning | None = None
 
     @property
     def totals(self) -> Array:

@@ -211,11 +211,7 @@ def resample(
         seen = joint.T @ precision
         reach = seen[1:]  # becomes L⁻¹ Bᵀ precision
         for i in range(len(root)):
-            for k in range(i + 1):
-                for at in range(size):
-                    reach[i, at] = (
-                        reach[i, at] / root[i, i] if k == i else reach[i, at] - root[i, k] * reach[k, at]
-                    )
+            reach[i] = (reach[i] - root[i, :i] @ reach[:i]) / root[i, i]
         scores, own = draw_scores(rng), np.zeros(0)
         if taken < len(table):
             scores = table[taken, :SCORES].copy()

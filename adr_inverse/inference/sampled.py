@@ -17,6 +17,7 @@ from .errors import DILUTION, MESH
 from .exact import initial_state
 from .formulation import Formulation
 from .found import search_of
+from .handover import WANDER_MODES, Tuning
 from .linear import Linear
 from .model import Draw, Model, State
 from .posterior import Fit, Law, Posterior, accuracy_factors
@@ -29,14 +30,15 @@ LINEAR_DRAWS = 12
 def sampled_posterior(form: Formulation, found: Sample, with_fit: bool) -> Posterior:
     responses, size = found.model.responses, form.maps.source_map.shape[1]
     histories = found.stacked(lambda draw: draw.coefficients[:size])
-    periods = form.periods(form.maps.source_map)
+    periods, noise = form.periods, np.concatenate(found.stacked(lambda draw: draw.state.noise))
     return Posterior(
         histories * accuracy_factors(form.accuracy, histories.shape[:2], form.case.inference.seed),
         form.displaced(found.stacked(lambda draw: draw.state.transport[: responses.numbers])),
         periods,
         _log_evidence(found) if form.method != "projected" and not found.model.slots else np.nan,
-        fit=_fit(form, found, histories @ periods.matrix.T, periods.matrix) if with_fit else None,
+        fit=_fit(form, found, histories, periods.matrix) if with_fit else None,
         search=search_of(form, found) if with_fit and found.model.slots else None,
+        tuning=Tuning(noise, found.chains[0].steps, tuple(own.state.transport for own in found.chains)),
     )
 
 
@@ -54,9 +56,10 @@ def linear_at(model: Model, chain: Chain, draw: Draw) -> Linear:
     return Linear.of(design, blocks, field, model.noise.observations.filled, covariance)
 
 
-def _fit(form: Formulation, found: Sample, totals: Array, weights: Array) -> Fit:
-    model, noise = found.model, found.model.noise
-    pairs, sums = found.thinned(FITTED_DRAWS), np.zeros((3, model.count))
+def _fit(form: Formulation, found: Sample, histories: Array, weights: Array) -> Fit:
+    model, noise, totals, floors = found.model, found.model.noise, histories @ weights.T, []
+    fewer = 3 if form.handover else 1
+    pairs, sums = found.thinned(FITTED_DRAWS // fewer), np.zeros((3, model.count))
     for chain, draw in pairs:
         given = Conditional(model, draw.state, chain.reference)
         (mean, signal), sizes = given.readings, draw.sizes
@@ -64,8 +67,12 @@ def _fit(form: Formulation, found: Sample, totals: Array, weights: Array) -> Fit
         pull = covariance.solve(noise.observations.value - mean)[:, None]
         level, gains = (covariance.process_times(each, pull)[:, 0] for each in ((DRIFT, OFFSETS), GAINS))
         sums += mean + level + gains, noise.scatter(sizes, signal, covariance), level
+        if form.handover and form.baseline.background:
+            wander = slice(-WANDER_MODES if form.wanders else len(given.field), None)
+            wandered = model.field[: model.count, wander] @ given.field[wander] * given.field_sd
+            floors.append(draw.coefficients[-2] + wandered + level)
     fitted, variance, baseline = sums / len(pairs)
-    some = found.thinned(LINEAR_DRAWS)
+    some = found.thinned(LINEAR_DRAWS // fewer)
     budgets, starts = [], []
     for chain, draw in some:
         linear = linear_at(model, chain, draw)
@@ -73,18 +80,21 @@ def _fit(form: Formulation, found: Sample, totals: Array, weights: Array) -> Fit
         if form.case.initial.infer:
             starts.append(initial_state(linear.start(), model.field_sd(draw.state.field_sd)))
     field_sd = math.sqrt(np.mean([model.field_sd(draw.state.field_sd) ** 2 for _, draw in some]))
+    linear = linear_at(model, *typical(found))
     return Fit(
         fitted=fitted + form.observations.value - form.values,
         sd=np.sqrt(variance),
         outlier=np.mean([draw.state.outliers > 0 for _, draw in pairs], axis=0),
-        mesh_error=form.maps.change("finer"),
+        mesh_error=form.mesh_error(histories.mean((0, 1))),
         baseline=baseline,
-        linear=linear_at(model, *typical(found)),
+        linear=linear,
+        checks=form.checks(linear),
         budgets=_budgets(found, totals, np.mean(budgets, axis=0)),
         estimates=_estimates(form, found),
         predictions=_predictions(found, form.case.inference.seed),
         start=_whole_state(starts, form.field_directions, field_sd) if starts else None,
         field_sd=field_sd,
+        floors=np.array(floors) if floors else None,
     )
 
 
@@ -128,7 +138,7 @@ def _budgets(found: Sample, totals: Array, within: Array) -> dict[str, Array]:
 def _estimates(form: Formulation, found: Sample) -> dict[str, Law]:
     model, noise = found.model, found.model.noise
     unit = math.sqrt(np.median(noise.observations.covariance.diagonal()))
-    baseline = form.baseline
+    baseline, field = form.baseline, "readings.background.sd" if form.wanders else "initial.prior.sd"
 
     def values(draw: Draw) -> dict[str, float]:
         state, sizes = draw.state, draw.sizes.copy()
@@ -136,7 +146,7 @@ def _estimates(form: Formulation, found: Sample) -> dict[str, Law]:
         row = {noise.keys[at]: sizes[at] for at in noise.unknown}
         row |= {"readings.background": draw.coefficients[-2]} if baseline.background else {}
         row |= {"initial.prior.mean": draw.coefficients[-3]} if baseline.level.unknown else {}
-        row |= {"initial.prior.sd": model.field_sd(state.field_sd)} if model.field_sd.unknown else {}
+        row |= {field: model.field_sd(state.field_sd)} if model.field_sd.unknown else {}
         row |= model.responses.values(state.transport)
         for part in sorted(state.parts, key=lambda part: part.term):
             row |= model.terms[part.term].estimates(part.scores)

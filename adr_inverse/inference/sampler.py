@@ -1,7 +1,8 @@
 """Independent chains, shared over the ranks and run until they agree."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,14 @@ from ..arrays import Array
 from ..parallel import Team
 from ..progress import tracked
 from .chain import Chain
+from .handover import Handover
 from .model import Draw, Model
 from .sweeps import EARLY
 
 CHAINS = 4
 WARM_UP = 44  # sweeps
 STRETCH = 25  # sweeps between two reports of progress
+LOST = 30.0  # in log density, below the best chain
 LONGEST = 4  # times the first run's length
 
 
@@ -72,6 +75,33 @@ def warm_up(model: Model, starts: Sequence[Array], seed: Sequence[int], team: Te
     chains = team.spread(started, range(len(starts)))
     found = advance(model, chains, WARM_UP, team, (0, 1))
     return Sample(model, found.chains, [own[-WARM_UP // 4 :] for own in found.draws])
+
+
+def warm_up_briskly(model: Model, handover: Handover, seed: Sequence[int], team: Team) -> Sample:
+    """For a stretch, whose chains start as its neighbour's ended. There is no time to wait for one that has
+    lost its way, so it goes on from where the best one is."""
+
+    def started(at: int) -> Chain:
+        rng, noise = (
+            np.random.default_rng([*seed, at]),
+            None if handover.noise is None else 0 * handover.noise[0],
+        )
+        chain = Chain.start(model, handover.transport[at] if handover.transport else np.zeros(0), rng, noise)
+        if len(chain.state.parts) > 1 and not handover.transport:  # as in `warm_up`
+            chain.run(model, np.linspace(0, EARLY, 7, endpoint=False))
+            chain = Chain.start(model, chain.scores(model), rng, noise)
+        return replace(chain, steps=dict(handover.steps), brisk=True)
+
+    chains = team.spread(started, range(CHAINS))
+    for shares in pairwise(np.linspace(0, 1, 4)):
+        found = advance(model, chains, WARM_UP // (6 if handover.steps else 3), team, shares)
+        densities = found.stacked(lambda draw: draw.log_density)[:, -3:].mean(1)
+        best = found.chains[densities.argmax()]
+        chains = [
+            replace(best, rng=own.rng, steps=dict(best.steps)) if density < densities.max() - LOST else own
+            for own, density in zip(found.chains, densities, strict=True)
+        ]
+    return replace(found, chains=chains)
 
 
 def sample(

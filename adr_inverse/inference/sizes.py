@@ -13,19 +13,23 @@ normal_cdf, normal_quantile = _NORMAL.cdf, _NORMAL.inv_cdf
 class Size:
     """With probability `chance` log-normal, median · factor^z, bent to stay below `cap`; otherwise zero.
 
-    A `factor` of one makes it a known number.
+    A `factor` of one makes it a known number. Once other readings have narrowed it, z has the mean `centre`
+    and the sd `spread`.
     """
 
     median: float
     factor: float = 1.0
     cap: float = math.inf
     chance: float = 1.0
+    centre: float = 0.0
+    spread: float = 1.0
 
     @property
     def unknown(self) -> bool:
         return self.factor != 1 and self.median > 0
 
     def __call__(self, score: float) -> float:
+        score = self.centre + self.spread * score
         if self.chance < 1:
             above = normal_cdf(-score) / self.chance
             if above >= 1:

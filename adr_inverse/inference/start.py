@@ -41,13 +41,15 @@ def without_sources(model: Model, transport: Array) -> Conditional:
     return _first_state(model, transport, scores, (baseline,))
 
 
-def deconvolve(model: Model, transport: Array, rng: np.random.Generator) -> tuple[float, State]:
+def deconvolve(
+    model: Model, transport: Array, rng: np.random.Generator, known: Array | None = None
+) -> tuple[float, State]:
     """A first state at this `transport`, and the misfit of the deconvolution behind it. A slot whose scores
-    are NaN stays empty."""
+    are NaN stays empty. The scores of the noise's sizes may be `known`."""
     from scipy.optimize import minimize
 
     noise, count, places = model.noise, model.count, model.responses.places
-    scores = np.r_[0.0, rng.normal(-1, 0.5, len(noise.priors) - 1)]
+    scores = np.r_[0.0, rng.normal(-1, 0.5, len(noise.priors) - 1)] if known is None else known
     single = [(at, term) for at, term in enumerate(model.terms) if not isinstance(term, Events)]
     parts = tuple(replace(model.part(at, rng), scores=np.zeros(term.dimension)) for at, term in single)
     given = _first_state(model, np.nan_to_num(transport), scores, parts)
@@ -88,10 +90,14 @@ def deconvolve(model: Model, transport: Array, rng: np.random.Generator) -> tupl
         Part(at, events.scores_like(segment, term.outline), np.zeros(term.modes))
         for _, at, term, segment in segments[:MOST_EVENTS]
     ]
+    found_parts = [
+        own for own in found_parts if events.event_basis(own.scores, releases[own.term].outline)[2][-1, 0] > 0
+    ]
     if baseline.level.unknown:
         level = math.log(level * model.size / baseline.level.median + 1, baseline.level.factor)
         parts = (*parts[:-1], replace(parts[-1], scores=np.array([level])))
-    scores = scores + np.r_[-0.5, np.ones(len(scores) - 1)] if noise.dear else np.r_[0.5, scores[1:]]
+    if known is None:
+        scores = scores + np.r_[-0.5, np.ones(len(scores) - 1)] if noise.dear else np.r_[0.5, scores[1:]]
     spikes = np.abs(noise.observations.filled - given.model.noise.observations.filled) / (
         10 * FAINT * model.size
     )

@@ -57,18 +57,20 @@ class Sweeper:
         self.warmed, count = warmed, self.model.count
         # Where the likelihood is dear, the moves that matter least take turns.
         first, second = (warmed < 1 or not self.model.noise.dear or number % 2 == at for at in range(2))
+        even, odd = (warmed < 1 or not self.chain.brisk or number % 2 == at for at in range(2))
         for index in self.rng.permutation([*self.releases])[:SOURCES_AT_ONCE].tolist():
             if first or not self._events[index].outline.constant:
                 self.move_events(index)
             if len(self.releases) > 1:
                 self.hand_over()
-        if len(self.together()):
+        if len(self.together()) and even:
             if warmed < 1 and number % 3 == 0:
                 self.fit_transport()
             self.move_transport()
-        self.move_sizes(number, second)
+        self.move_sizes(number, second and odd)
         self.move_weights()
-        self.move_noise(first)
+        if odd:
+            self.move_noise(first)
         now, predicted = self.now, (np.zeros(0), np.zeros((0, 2)))
         if len(now.design.rest) > count:
             predicted = self.model.read(now.design, now.coefficients, now.field_sd * now.field)
@@ -304,6 +306,8 @@ class Sweeper:
         current, sizes = now.log_likelihood, noise.sizes(scores)
         moved = [index for index in noise.unknown if index == FLOOR or self.warmed >= EARLY or noise.dear]
         moved += [index for index in moved if index <= SHARE]
+        if noise.unlike:
+            moved += (len(noise.keys) + self.rng.permutation(len(noise.unlike))[:DEAR_MOVES]).tolist()
         if noise.dear:
             moved = self.rng.permutation(moved)[: DEAR_MOVES * (2 if self.warmed < 1 else 1)].tolist()
             self.chain.steps |= {index: 0.3 for index in moved if index not in self.chain.steps}

@@ -61,17 +61,13 @@ def _read(case: Case, plane: Plane | None, job: str, maps: Maps | None) -> dict[
         reader = Reader(case, Clock(maps.nodes, unit=case.units.time if case.units else ""))
     build = _on_open_ground if case.flow.is_wind else _with_mesh
     site = build(reader, job) if maps is None else _with_maps(reader, maps)
-    tables, doses = dict(site.tables), {}
+    doses = {}
     for name, source in case.sources.items():
         for key, given in ((f"sources.{name}.{own}", getattr(source, own)) for own in ("truth", "known")):
             if given is not None:
                 kind = "concentration" if source.boundary else "rate"
                 doses[key] = read_history(reader, given, key, kind, source.sheet)
-                tables[key] = doses[key].at(site.clock.nodes)
-        if source.on:
-            tables[f"sources.{name}.on"] = site.clock.shares(source.on, _key(case, f"sources.{name}.on"))
-    if case.search and case.search.on:
-        tables["search.on"] = site.clock.shares(case.search.on, _key(case, "search.on"))
+    site = replace(site, doses=doses).with_nodes(site.clock.nodes)
     if site.measured and (count := site.measured.dropped):
         reader.warnings.append(f"{count:,} empty {'reading was' if count == 1 else 'readings were'} dropped.")
     named = [case.resolve(name) for name in _file_names(case)]
@@ -79,7 +75,7 @@ def _read(case: Case, plane: Plane | None, job: str, maps: Maps | None) -> dict[
     files = tuple(dict.fromkeys(path for path in (case.file, *named) if path and os.path.isfile(path)))
     files += tuple(part for path in files for part in data_files(path) if part.is_file())
     warnings, notes = reader.findings()
-    site = replace(site, tables=tables, doses=doses, plane=plane, files=files, warnings=warnings, notes=notes)
+    site = replace(site, plane=plane, files=files, warnings=warnings, notes=notes)
     site = judged(site, job) if maps is None and not site.weather else site
     return {key: value for key, value in vars(site).items() if key not in ("case", "given")}
 

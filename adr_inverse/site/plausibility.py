@@ -134,7 +134,8 @@ def judged(site: Site, job: str) -> Site:
         raise case.refuse("time", _disproportion(site, "to the nearest sensor", soonest))
     warnings = _too_fast(site, journeys) if job == "run" and site.measured else ()
     warnings += _too_coarse(site.nominal(), places, sensors)
-    return replace(site, warnings=site.warnings + warnings, travel=travel)
+    mixing_time = journeys.retardation * (journeys.dispersion + 1e-100) / (journeys.speed**2 + 1e-100)
+    return replace(site, warnings=site.warnings + warnings, travel=travel, mixing_time=mixing_time)
 
 
 def _no_width(site: Site) -> tuple[str, ...]:

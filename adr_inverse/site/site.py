@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ..arrays import Array
 from ..case import Case
@@ -61,12 +62,16 @@ class Site:
     pumped: Array | None = None
     """For each cell, a label of the well that draws on it, or −1."""
     stencil: Stencil | None = None
+    spikes: pd.DataFrame | None = None
+    """Readings that were left out of their means: row, sensor, time, value, residual."""
     tables: dict[str, Any] = field(default_factory=dict)
     doses: dict[str, History] = field(default_factory=dict)
     plane: Plane | None = None
     given: Case | None = None
     travel: dict[str, dict[str, float]] = field(default_factory=dict)
     """About how long a release takes from each source to each sensor; NaN upstream."""
+    mixing_time: float = 0.0
+    """In which dispersion carries as far as the flow does."""
     files: tuple[Path, ...] = ()
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -87,6 +92,34 @@ class Site:
     def nominal(self) -> "Site":
         """With each uncertain number at its prior's median."""
         return replace(self, case=self.case.nominal())
+
+    def with_nodes(self, nodes: Array) -> "Site":
+        """With its histories and its periods of release at these nodes."""
+        clock, case = replace(self.clock, nodes=nodes), self.case
+        tables = {key: dose.at(nodes) for key, dose in self.doses.items()}
+        periods = {f"sources.{name}.on": source.on for name, source in case.sources.items()}
+        for key, on in (periods | {"search.on": case.search.on if case.search else None}).items():
+            tables |= {key: clock.shares(on, f"{case.file or 'case'}: {key}")} if on else {}
+        return replace(self, clock=clock, tables=self.tables | tables)
+
+    def in_steps(self, steps: int) -> "Site":
+        nodes = self.clock.nodes
+        return (
+            self if steps == len(nodes) - 1 else self.with_nodes(np.linspace(nodes[0], nodes[-1], steps + 1))
+        )
+
+    def during(self, nodes: slice) -> "Site":
+        """For solves over some of its nodes. A later start is from rest, which the sensors soon forget."""
+        clock = replace(self.clock, nodes=self.clock.nodes[nodes])
+        later = {"initial": {"known": 0.0}} if nodes.start else {}
+        tables = {key: own for key, own in self.tables.items() if not (later and key.startswith("initial."))}
+        return replace(
+            self,
+            case=self.case.replace(later | {"solver.cache": False}),
+            clock=clock,
+            tables=tables | {key: tables[key][nodes] for key in self.doses},
+            variation=self.variation and self.variation * len(clock.nodes) / len(self.clock.nodes),
+        )
 
     def coefficient(self, key: str) -> PerCell:
         """One of the case's `coefficients`, which must hold plain numbers. Zero if it is not given."""

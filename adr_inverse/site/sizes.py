@@ -55,7 +55,7 @@ def expected_bytes(
 def require_memory(
     case: Case, vertices: float, dimension: int, degree: int, sensors: int, readings: int, nodes: int
 ) -> None:
-    needed = expected_bytes(case, vertices, dimension, degree, sensors, readings, nodes)
+    needed = expected_bytes(case, vertices, dimension, degree, sensors, min(readings, 4000), min(nodes, 400))
     available = available_bytes()
     if needed > available:
         raise case.refuse(

@@ -34,7 +34,7 @@ def assess(site: Site, setting: Setting, posteriors: dict[str, Posterior]) -> Re
         key: np.vectorize(prior.at)(first.numbers[..., at])
         for at, (key, prior) in enumerate(site.case.uncertain().items())
     }
-    rates, timing = summaries.release_tables(form, first)
+    rates, timing = summaries.release_tables(form, site.clock.nodes, first)
     found = Findings(site, form, first, fit)
     mixing = found.convergence(numbers)
     parameters = summaries.keyed_table({key: draws[..., None] for key, draws in numbers.items()})

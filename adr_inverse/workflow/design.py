@@ -94,7 +94,11 @@ def _to_infer(site: Site, model: Model) -> Layout:
         reference = reference_site(site, "design", team) if case.model_error else site
         learned = learn(site.nominal(), reference, team)
     maps, scene = model.maps(), scene_of(model)
-    if (errors := transport_errors(model.case, stated_in_full(model.case, maps))) and not site.weather:
+    if (
+        errors := transport_errors(
+            model.case, stated_in_full(model.case, maps.sources, maps.level is not None)
+        )
+    ) and not site.weather:
         maps = replace(maps, variants={name: model.variant(name) for name in ("faster", "wider")})
     with stage("Choosing the sites"):
         return _layout(site, scene, *team.first(lambda: _choose(site, model, maps, learned, bool(errors))))

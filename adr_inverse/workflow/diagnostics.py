@@ -17,11 +17,10 @@ from ..inference.errors import DISPERSION, SPEED, STAY, STORAGE, estimates_backg
 from ..inference.formulation import Formulation
 from ..inference.posterior import Fit, Posterior
 from ..site import Site
-from .summaries import stretches, summary
+from .summaries import stacked, stretches, summary
 
 MOST_LISTED = 5
 MOST_ROWS = 30
-UNCONSTRAINED_SHARE = 0.7  # of the prior's sd
 BLIND_SPOT = 100.0
 EDGE = 0.02  # of a search's box
 GROSS = 10.0  # sds
@@ -71,10 +70,10 @@ class Findings:
         remedy = (
             "Do not rely on it" if reasons else "The totals have, but that part of the band is only rough"
         )
-        nodes = np.nan_to_num(nodes, nan=1.0).reshape(len(names), len(self.form.maps.nodes))
+        nodes = np.nan_to_num(nodes, nan=1.0).reshape(len(names), len(self.site.clock.nodes))
         reasons += [
             f"the history of '{name}' has R-hat {own.max():.2f} at "
-            f"{self.when(self.form.maps.nodes[own.argmax()])}"
+            f"{self.when(self.site.clock.nodes[own.argmax()])}"
             for name, own in zip(names, nodes, strict=True)
             if own.max() > HISTORY_R_HAT
         ]
@@ -96,7 +95,7 @@ class Findings:
 
     def sources(self, histories: pd.DataFrame) -> None:
         for at, name in enumerate(self.form.maps.sources):
-            nodes, counted = self.form.maps.nodes, self.posterior.periods.weights[at] > 0
+            nodes, counted = self.site.clock.nodes, self.posterior.periods.weights[at] > 0
             blind = self._blind(at)
             self.unconstrained[name] = stretches(nodes, blind)
             if not self.form.seen[at]:
@@ -153,17 +152,7 @@ class Findings:
 
     def _blind(self, at: int) -> Array:
         """The nodes that the readings barely feel, or at which a Matérn prior is hardly narrowed."""
-        nodes, linear, blind = self.form.maps.nodes, self.fit.linear, ~self.posterior.periods.visible[at]
-        if self.form.sources[at].gaussian:
-            # Short wiggles are never resolved, so the test is on means over a twentieth of the run.
-            window, rows = (
-                np.abs(nodes[:, None] - nodes) <= np.ptp(nodes) / 40,
-                at * len(nodes) + np.arange(len(nodes)),
-            )
-            before, after = (
-                law.marginal(rows).predict(window).sd for law in (linear.prior, linear.posterior)
-            )
-            blind |= after > UNCONSTRAINED_SHARE * before
+        blind = ~self.posterior.periods.visible[at] | self.fit.checks.unnarrowed[at]
         return blind & (self.form.on[at] > 0) & (not (self.form.sources[at].constant and self.form.seen[at]))
 
     @cached_property
@@ -182,14 +171,12 @@ class Findings:
         return pd.DataFrame(columns | ({"censored": own.censored} if own.censored.any() else {}))
 
     @cached_property
-    def _white(self) -> Array:
-        return self.fit.linear.whiten(self.fit.linear.values - self.fit.linear.fitted)
-
-    @cached_property
     def outliers(self) -> pd.DataFrame:
         """A fully stated case allows for none, so there they are the readings too far out for its noise."""
         chance, lines = self.fit.outlier, self.form.observations.line
-        far = np.abs(self._white) > -ndtri(0.001 / len(chance)) if self.form.stated else chance > 0.5
+        far = (
+            np.abs(self.fit.checks.white) > -ndtri(0.001 / len(chance)) if self.form.stated else chance > 0.5
+        )
         if self.site.weather:  # turbulence has heavy tails, which are no fault of the readings
             far = far & (self.table["residual"].abs().to_numpy() > GROSS)
         rows = {
@@ -197,7 +184,8 @@ class Findings:
             "probability": np.nan if self.form.stated else chance,
         }
         table = self.table.assign(**rows)[["row", "sensor", "time", "value", "residual", "probability"]]
-        return table[far].sort_values("row", kind="stable", ignore_index=True)
+        spikes = [] if self.site.spikes is None else [self.site.spikes]
+        return stacked([table[far], *spikes]).sort_values("row", kind="stable", ignore_index=True)
 
     @cached_property
     def _ordinary(self) -> Array:
@@ -205,22 +193,12 @@ class Findings:
 
     @cached_property
     def sensors(self) -> pd.DataFrame:
-        """Leaving a sensor out needs no refit: its error is (I − H)⁻¹ r, where H is its block of the hat
-        matrix."""
         rows, residuals = [], self.table["residual"].to_numpy()
         for name, own in groups(self.form.observations.sensor).items():
-            block, white, plain = (
-                self.fit.linear.reach[own],
-                self._white[own],
+            plain, left_out = (
                 residuals[own][self._ordinary[own]],
+                np.sqrt(self.fit.checks.left_out[own].mean()),
             )
-            if len(own) <= block.shape[1]:
-                leverage, vectors = np.linalg.eigh(block @ block.T)
-                shares = leverage * (vectors.T @ white) ** 2
-            else:
-                leverage, vectors = np.linalg.eigh(block.T @ block)
-                shares = (vectors.T @ (block.T @ white)) ** 2
-            left_out = np.sqrt((white @ white + np.sum(shares / np.maximum(1 - leverage, 1e-9))) / len(own))
             correlation = plain[1:] @ plain[:-1] / (plain @ plain or 1) if len(plain) > 2 else np.nan
             rows.append((name, len(own), rms(plain) if len(plain) else np.nan, correlation, left_out))
         return pd.DataFrame(rows, columns=["sensor", "readings", "rms", "correlation", "left_out"])
@@ -292,7 +270,7 @@ class Findings:
         else:
             column = linear.whiten(self.form.maps.background)
             precision = max(column @ column - np.sum((column @ linear.reach) ** 2), 1e-9 * column @ column)
-            level = column @ self._white / precision
+            level = column @ linear.whiten(linear.values - linear.fitted) / precision
             plain = level**2 * precision > 30
         if plain:
             self.warnings.append(
@@ -302,7 +280,7 @@ class Findings:
 
     def model_error(self, ideal: Array | None) -> None:
         """`ideal` is the source map of the operator that a stencil approximates."""
-        case, maps, fit, count = self.site.case, self.form.maps, self.fit, len(self.fit.sd)
+        case, maps, fit = self.site.case, self.form.maps, self.fit
         histories = self.posterior.histories.mean((0, 1))
         for key, (word, factor) in NOTABLE.items():
             if key in fit.estimates:
@@ -314,9 +292,7 @@ class Findings:
                     )
         self._storage()
         if fit.mesh_error is not None:
-            ratio = self.figures["discretisation_error"] = rms(
-                fit.mesh_error[:count] @ np.r_[histories, 1] / fit.sd
-            )
+            ratio = self.figures["discretisation_error"] = rms(fit.mesh_error / fit.sd)
             text = f"The mesh's discretisation error is about {ratio:.2g} times the noise."
             if ratio > 1:
                 self.warnings.append(f"{text} Refine the mesh, or set domain.degree = 2.")

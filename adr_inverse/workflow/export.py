@@ -26,7 +26,9 @@ def export(case: Case | str | os.PathLike[str], out: Folder = None, *, comm: Any
                 "points": space.gather(space.points[: space.size].T).T,
             }
         maps = replace(model.maps(), **whole)
-        if errors := transport_errors(model.case, stated_in_full(model.case, maps)):
+        if errors := transport_errors(
+            model.case, stated_in_full(model.case, maps.sources, maps.level is not None)
+        ):
             maps = model.with_variants(maps, errors)
         if site.stencil:
             maps = replace(maps.combined(*model.stencil_weights()), typical=0.0)

@@ -58,6 +58,10 @@ class Model:
         other._origin = self._origin or self
         return other
 
+    def on(self, site: Site) -> "Model":
+        """Of the same place, at other times."""
+        return type(self)(site.nominal(), self.team, self._shared)
+
     def space(self, degree: int) -> "Space":
         from ..pde.space import Grid, Space
 

@@ -1,6 +1,6 @@
 """The approximation-error method for a case: learn the working model's error from a reference model."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -48,14 +48,7 @@ class LearnedError:
 
     def correct(self, maps: Maps) -> Maps:
         """The maps with the error's mean, which depends linearly on the histories."""
-        mean = self.differences.mean(0)
-        variants = {name: variant + np.pad(mean, ((0, 0), (0, 1))) for name, variant in maps.variants.items()}
-        return replace(
-            maps,
-            source_map=maps.source_map + mean[:, :-1],
-            offset=maps.offset + mean[:, -1],
-            variants=variants,
-        )
+        return maps.changed_by(self.differences.mean(0))
 
     def directions(self) -> Array:
         """The principal components about that mean, the largest first, each for a standard normal score."""

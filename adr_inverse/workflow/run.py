@@ -9,6 +9,8 @@ import pandas as pd
 
 from ..case import Case
 from ..inference.infer import infer
+from ..inference.joining import joined
+from ..inference.stretches import infer_stretches
 from ..maps import Maps
 from ..parallel import Team
 from ..results import Results
@@ -19,7 +21,9 @@ from .fields import scene_of, with_site
 from .job import checked_site, dense_work, job
 from .labels import labelled
 from .output import RUN_FILES, Folder, Output
+from .plan import in_stated_steps, needs_plan, planned
 from .setting import Setting
+from .stretches import stretches_of
 
 
 def run(
@@ -49,16 +53,25 @@ def run(
 
 
 def run_site(site: Site, team: Team, with_fields: bool) -> Results:
-    model = model_of(site, team) if site.maps is None else None
-    setting = Setting.of(site, model) if model else Setting.of_maps(site)
-    with dense_work(team, setting.form.maps, setting.form.is_gaussian):
-        form, posteriors = infer(setting.form, setting.physics, team)
-        results = team.first(lambda: assess(site, replace(setting, form=form), posteriors))
+    given, model, plan = site, model_of(site, team) if site.maps is None else None, None
+    if model and needs_plan(site):
+        site, plan = planned(site, model)
+        model = model.on(site)
+    if model and plan and plan.core:
+        form, stretches = stretches_of(site, model, plan)
+        found = infer_stretches(stretches, team)
+        setting, posteriors = Setting(form), joined(form, site.clock.nodes, stretches, found)
+        model = model.on(replace(site, rows=site.rows.take(slice(1))))  # only its fields are still needed
+    else:
+        setting = Setting.of(site, model) if model else Setting.of_maps(site)
+        with dense_work(team, setting.form.maps, setting.form.is_gaussian):
+            form, posteriors = infer(setting.form, setting.physics, team)
+    results = team.first(lambda: assess(site, replace(setting, form=form), posteriors))
     if model and site.weather:
         results = with_wind(replace(results, scene=scene_of(model)), site)
     elif model:
         results = with_site(results, site, model, next(iter(posteriors.values())), with_fields)
-    return labelled(results, site, setting.form.maps)
+    return labelled(in_stated_steps(results, given), site, setting.form.maps)
 
 
 def predict(

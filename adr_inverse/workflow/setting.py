@@ -69,16 +69,21 @@ class Setting:
 
 
 def formulate(
-    site: Site, maps: Maps, observations: Observations, learned: LearnedError | None = None
+    site: Site,
+    maps: Maps,
+    observations: Observations,
+    learned: LearnedError | None = None,
+    nodes: slice = slice(None),
 ) -> Formulation:
-    on = np.ones((len(maps.sources), len(maps.nodes)))
+    """For those of the site's `nodes`."""
+    on = np.ones((len(maps.sources), len(site.clock.nodes)))
     for row, name in zip(on, maps.sources, strict=True):
         row[:] = site.tables.get(f"sources.{name}.on", 1.0)
     return Formulation(
         site.case,
         learned.correct(maps) if learned else maps,
         observations,
-        on,
+        on[:, nodes],
         learned.directions() if learned else np.zeros((0, 0, 0)),
         search_on=site.tables.get("search.on", np.ones(len(maps.nodes))),
         second=1 / site.clock.seconds,
@@ -106,4 +111,5 @@ def observe(site: Site, true_maps: Maps | None, true_error: Array) -> Observatio
         np.broadcast_to(1.0 if sd is None else np.square(sd), count), format="csr"
     )
     sensor, time = site.sites.names[site.rows.site[:count]], site.rows.time[:count]
-    return Observations(sensor, time, values, censored, covariance, sd is not None, true_error[:count], line)
+    stated = sd is not None and not (measured and measured.relative)
+    return Observations(sensor, time, values, censored, covariance, stated, true_error[:count], line)

@@ -52,7 +52,7 @@ def history_tables(
     site: Site, form: Formulation, method: str, posterior: Posterior
 ) -> tuple[pd.DataFrame, ...]:
     """One method's histories and totals. A source that no sensor sees has no numbers."""
-    names, nodes, weights = form.maps.sources, form.maps.nodes, posterior.periods.weights
+    names, nodes, weights = form.maps.sources, site.clock.nodes, posterior.periods.weights
     truth = np.reshape(
         [site.tables.get(f"sources.{name}.truth", nodes * np.nan) for name in names], weights.shape
     )
@@ -109,12 +109,14 @@ def release_rows(
     return keyed_table({name: found[:, None] * (1 if weights.any() else np.nan)}, "source"), timing
 
 
-def release_tables(form: Formulation, posterior: Posterior) -> tuple[pd.DataFrame, pd.DataFrame]:
+def release_tables(
+    form: Formulation, nodes: Array, posterior: Posterior
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The `release_rows` of all named sources."""
     draws = posterior.histories.reshape(np.prod(posterior.histories.shape[:2]), *form.on.shape)
     weights, visible = posterior.periods.weights, posterior.periods.visible
     rows = [
-        release_rows(name, source, draws[:, at], form.maps.nodes, weights[at], visible[at], form.on[at])
+        release_rows(name, source, draws[:, at], nodes, weights[at], visible[at], form.on[at])
         for at, (name, source) in enumerate(zip(form.maps.sources, form.sources, strict=True))
     ]
     rates, timing = keyed_table({}, "source"), pd.DataFrame(columns=TIMING)

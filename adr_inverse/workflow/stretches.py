@@ -1,0 +1,82 @@
+"""A long record as overlapping stretches, each with maps of its own. Together those are the band of the whole
+record's maps, in which all else has died out."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from ..arrays import Array
+from ..case.inputs import Rows
+from ..inference.formulation import Formulation
+from ..inference.stretches import Stretch
+from ..maps import Maps
+from ..progress import stage, tracked
+from ..site import Site
+from .model import Model
+from .plan import Plan
+from .setting import formulate, observe
+
+
+def stretches_of(site: Site, model: Model, plan: Plan) -> tuple[Formulation, list[Stretch]]:
+    """The formulation has all of the readings, but only the first stretch's maps."""
+    nodes, rows, count = site.clock.nodes, site.rows, len(site.rows) - site.predicted
+    observations = observe(site, None, np.zeros(len(rows)))
+    length = plan.core + 2 * plan.margin
+    # The first stretch has no margin before it, and the last none after it.
+    pieces = -(-(plan.steps - 2 * plan.margin) // plan.core)
+    firsts = np.linspace(0, plan.steps - length, pieces).round().astype(int)
+    joins = np.r_[0, firsts[1:] + plan.margin, len(nodes)]
+    middles = rows.time - rows.window / 2
+    order, owner = np.argsort(middles), (nodes[joins[1:-1]] - site.clock.slack).searchsorted(middles)
+    bounds = middles[order].searchsorted(
+        np.c_[nodes[joins[:-1]], nodes[firsts + length]] + site.clock.slack * np.array([-1, 1])
+    )
+    members = []
+    for at, (start, stop) in enumerate(bounds):
+        own, ends = np.sort(order[start:stop]), nodes[[firsts[at], firsts[at] + length]]
+        inside = replace(site.clock, nodes=ends)
+        within = inside.covers(rows.time[own]) & inside.covers(rows.time[own] - rows.window[own])
+        own = own[within & ((own < count) | (owner[own] == at))]
+        # Where nothing was read, another time's reading stands in, and sees no history.
+        members.append(own if (own < count).any() else np.r_[np.abs(middles[:count] - ends[0]).argmin(), own])
+    # With a steady flow and no known history, all but the first have the same responses.
+    alike = not site.changes and len(site.unknown_sources) == len(site.case.sources)
+    shared = defaultdict(list)
+    for at in range(pieces):
+        shared[min(at, 1) if alike else at].append(at)
+    stretches: list[Stretch] = []
+    with stage("Computing the stretches' responses", quietly=True):
+        for group in tracked([*shared.values()], "stretches"):
+            spans = [slice(firsts[at], firsts[at] + length + 1) for at in group]
+            errors = stretches[0].form.errors if stretches else None
+            found = _maps(site, model, spans, [members[at] for at in group], errors)
+            for at, span, maps in zip(group, spans, found, strict=True):
+                own = members[at]
+                form = formulate(site, maps, observations.take(own[own < count]), nodes=span)
+                stretches.append(Stretch(form, span, slice(*joins[at : at + 2]), own, owner[own] == at))
+    strengths = np.max([own.form.strengths_of(own.form.maps) for own in stretches], axis=0)
+    stretches = [replace(own, form=replace(own.form, strengths=strengths)) for own in stretches]
+    return replace(formulate(site, stretches[0].form.maps, observations), strengths=strengths), stretches
+
+
+def _maps(
+    site: Site, model: Model, spans: list[slice], members: list[Array], errors: list[str] | None
+) -> list[Maps]:
+    """For these `spans` of the nodes and their rows, by one solve in the time of the first."""
+    nodes, rows = site.clock.nodes, site.rows.take(np.concatenate(members))
+    step, sizes = nodes[1] - nodes[0], [len(own) for own in members]
+    lags = (rows.time - np.repeat([nodes[span.start] for span in spans], sizes)) / step
+    inside = (lags > rows.window / step - 1e-6) & (lags < spans[0].stop - spans[0].start - 1 + 1e-6)
+    labels = np.column_stack([rows.site, lags.round(8) * inside, rows.window * inside])
+    distinct, index = np.unique(labels, axis=0, return_inverse=True)
+    folded = Rows(distinct[:, 0].astype(int), nodes[spans[0].start] + step * distinct[:, 1], distinct[:, 2])
+    own = model.on(replace(site.during(spans[0]), rows=folded, predicted=0, measured=None))
+    maps = own.maps()
+    if errors is None:
+        errors = formulate(site, maps, observe(site, None, np.zeros(len(site.rows)))).errors
+    maps = own.with_variants(maps, errors)
+    return [
+        replace(maps.take(taken), time=nodes[span.start] + step * distinct[taken, 1], nodes=nodes[span])
+        for span, taken in zip(spans, np.split(index.ravel(), np.cumsum(sizes)), strict=False)
+    ]
