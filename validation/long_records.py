@@ -73,19 +73,23 @@ def release(kind, times, rng):
     return history
 
 
+def transported(history, place, v=VELOCITY, d=DIFFUSIVITY):
+    size = fft.next_fast_len(len(history) + 6000, real=True)
+    s = 2j * np.pi * fft.rfftfreq(size, MINUTE)
+    transfer = np.exp(place * (v - np.sqrt(v**2 + 4 * d * s)) / (2 * d))
+    return fft.irfft(transfer * fft.rfft(history, size), size)[: len(history)]
+
+
 def record(kind, days, seed):
     rng = np.random.default_rng([seed, KINDS.index(kind)])
     times = np.arange(days * 1440 + 1) * MINUTE
     history, v, d, count = release(kind, times, rng), VELOCITY, DIFFUSIVITY, len(times)
     if kind == "wrong v and D":
         v, d = v * rng.choice([0.88, 1.12]), d * rng.choice([0.6, 1.6])
-    size = fft.next_fast_len(count + 6000, real=True)
-    s, spectrum = 2j * np.pi * fft.rfftfreq(size, MINUTE), fft.rfft(history, size)
     shared = 2 * np.sin(2 * np.pi * (times / 8760 + rng.random())) + 0.2 * wander(count, 500, rng)
     readings = {"time": times}
     for at, place in enumerate(PLACES):
-        transfer = np.exp(place * (v - np.sqrt(v**2 + 4 * d * s)) / (2 * d))
-        values = (1 + 0.02 * rng.normal()) * fft.irfft(transfer * spectrum, size)[:count]
+        values = (1 + 0.02 * rng.normal()) * transported(history, place, v, d)
         values += BACKGROUND + shared + 0.1 * wander(count, 500, rng) + NOISE * rng.normal(size=count)
         values += 0.1 * np.sin(2 * np.pi * times / 24) * (at == 0)
         values += (rng.random(count) < 0.001) * rng.uniform(2, 15, count)

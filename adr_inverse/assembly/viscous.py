@@ -19,7 +19,6 @@ from ..pde.space import Grid, Space
 from ..progress import log
 from ..site import Site, sizes
 
-FEWEST_VERTICES = 8000  # below which the flow is quick anyway
 LEVELS, FIRST_SPACING, FIRST_GRADING = 4, 0.6, 0.7
 CELL_REYNOLDS = 4.0  # at most: on coarser cells a thin wake could escape two meshes alike
 EVEN = 4.0  # largest over smallest cells, beyond which the mesh itself says where detail matters
@@ -52,7 +51,12 @@ def viscous_flow(site: Site, quadratic: Space, settings: Callable[[float], Setti
         space = Space(Grid(coarse, quadratic.team.alone()), 2)
         return _Solution(space, solved(space))
 
-    worth = flow.coarsen and mesh.dimension == 2 and site.degree == 1 and len(mesh.points) >= FEWEST_VERTICES
+    worth = (
+        flow.coarsen
+        and mesh.dimension == 2
+        and site.degree == 1
+        and len(mesh.points) >= sizes.FEWEST_COARSENED
+    )
     worth = worth and mesh.radii.max() < EVEN * np.quantile(mesh.radii, 0.01)
     coarse = _coarse_enough(mesh, _reynolds(site), alone) if worth else None
     values = coarse.at(quadratic.points[: quadratic.size]) if coarse else solved(quadratic)

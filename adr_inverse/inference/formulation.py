@@ -40,6 +40,7 @@ BROAD = 10.0  # times the largest reading: a prior that says nothing
 PRECISION = 1e-4  # of the readings' size: no map is more accurate
 FIELD_TOLERANCE = 3e-4  # of the strongest direction in which the sensors see the initial state
 UNSEEN = 1e-3  # of the concentration in a well-mixed domain
+OPEN = 0.5  # of the readings' size: the sd of a long record's initial state, on which little depends
 MOST_LEARNED = 8  # directions of a reference model's error that the sampler carries
 OUTSIDE = "a centre's prior lies almost wholly outside the domain. Move it."
 WITHOUT_ERROR = ("approximate", "best")
@@ -52,7 +53,8 @@ class Formulation:
     `learned` are changes to [source_map, offset], each with a standard normal score. Where uncertain numbers
     move the maps, `strengths` and `coded` stand for those of the `maps` themselves. `plumes` are those of a
     surface layer. `search_on` is as `on`, and `second` is one in the case's unit of time. A stretch of a
-    long record has a `handover`.
+    long record has a `handover`, and its totals
+    cover only the nodes in its `core`.
     """
 
     case: Case
@@ -68,6 +70,7 @@ class Formulation:
     second: float = 1.0
     surveys: dict[int, Survey] = dataclasses.field(default_factory=dict)
     handover: Handover | None = None
+    core: Array | None = None
 
     def taking_over(self, handover: Handover, case: Case) -> "Formulation":
         """The sensors' own offsets count as known."""
@@ -162,7 +165,8 @@ class Formulation:
 
     @cached_property
     def periods(self) -> Periods:
-        return self.periods_of([*self.views.values()], self.maps.nodes)
+        found = self.periods_of([*self.views.values()], self.maps.nodes)
+        return found if self.core is None else replace(found, weights=found.weights * self.core)
 
     def periods_of(self, views: list[Array], nodes: Array) -> Periods:
         whole = [bool(source.prior.sd or source.constant) for source in self.sources]
@@ -326,6 +330,7 @@ class Formulation:
         The state is then taken to be the background, plus no more than the readings show being flushed out.
         """
         unknown = self._has_state and self.case.initial.prior.mean is None and self.maps.level is not None
+        unknown = unknown and not self.wanders  # a stretch is told its background
         return unknown and estimates_background(self.case) and not (self.maps.interior == 1).all()
 
     @cached_property
@@ -342,7 +347,8 @@ class Formulation:
                 for rows in groups(self.observations.sensor).values()
             ]
             cap = float(f"{max(*falls, PRECISION * self.size):.2g}")
-        level = Size(3e-4 * self.size, 10.0, cap) if has_level and mean is None else ABSENT
+        level = Size(OPEN * self.size) if self.wanders else Size(3e-4 * self.size, 10.0, cap)
+        level = level if has_level and mean is None else ABSENT
         unit = rms(maps.background) if estimates_background(case) else 0.0
         broad = float(f"{BROAD * (np.abs(value).max() or 1) / unit:.2g}") if unit else 0.0
         bounded = self._mimics_inlet, bool(self.observations.censored.any())
@@ -423,7 +429,8 @@ class Formulation:
             factor = rounded(factor, np.abs(factor).max(initial=0))
         gain = float(f"{np.linalg.norm(factor, axis=1).max() or 1:.3g}")
         stated = 1.0 if prior.gamma else prior.sd
-        return factor, Size(stated) if stated else Size(0.01 * self.size / gain, 10.0)
+        unknown = Size(OPEN * self.size / gain) if self.wanders else Size(0.01 * self.size / gain, 10.0)
+        return factor, Size(stated) if stated else unknown
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:

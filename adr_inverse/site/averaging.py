@@ -15,6 +15,7 @@ FEWEST = 4  # readings in a bin
 UNEVEN = 1.5  # times a plain mean's variance, beyond which a bin's readings do not cover it
 BLUR = 1.4  # sds of a response, over which a mean loses little of it
 MOST_MERGED = 4
+BESIDE_GAPS = 6  # times shorter bins take what is left of a bin that is not covered
 SPIKE = 6.0  # sds of the noise, from the running median
 SMOOTH = 3.0  # readings in one sd of the sharpest response, from which on no release looks like a spike
 
@@ -54,58 +55,69 @@ def _weights(group: Array, place: Array, precision: Array) -> Array:
     return precision * np.einsum("ik,ki->i", np.linalg.inv(gram)[:, 0][group], basis)
 
 
-def averaged(site: Site, bins: int, widths: Array) -> Site:
-    """With a mean for each of so many `bins` that a sensor's readings cover, and without its spikes. Bins are
-    merged as far as the `widths` of its responses allow. Other readings stay as they are. A mean of
-    non-detects alone is one too; else they count as half their limit."""
-    given, edges = site.measured, np.linspace(site.clock.nodes[0], site.clock.nodes[-1], bins + 1)
-    assert given is not None
-    scores, unit = spike_scores(given, widths), edges[1] - edges[0]
-    spikes, own = np.flatnonzero(np.abs(scores) > SPIKE), given.take(np.abs(scores) <= SPIKE)
-    middle = own.rows.time - own.rows.window / 2
-    merged = np.clip(np.nan_to_num(BLUR * widths / unit, posinf=1), 1, MOST_MERGED).astype(int)[own.rows.site]
-    cell = (edges.searchsorted(middle - site.clock.slack) - 1).clip(0, bins - 1) // merged * merged
+def _means(given: Measured, edges: Array, merged: Array, slack: float) -> Measured:
+    """With a mean for each bin that a sensor's readings cover. A bin spans so many of the even `edges` as the
+    sensor has `merged`. A mean of non-detects alone is one too; else they count as half their limit."""
+    assert given.sd is not None and given.line is not None
+    rows, bins = given.rows, len(edges) - 1
+    middle, merged = rows.time - rows.window / 2, merged[rows.site]
+    cell = (edges.searchsorted(middle - slack) - 1).clip(0, bins - 1) // merged * merged
     last = np.minimum(cell + merged, bins)
-    width = unit * (last - cell)
-    brief = np.flatnonzero(own.rows.window <= width / FEWEST + site.clock.slack)
-    _, first, group = np.unique((own.rows.site * bins + cell)[brief], return_index=True, return_inverse=True)
-    stated = own.sd if own.sd is not None else site.case.readings.noise_sd
-    variance = np.broadcast_to(np.square(1.0 if stated is None else stated), len(middle))
-    weights = _weights(group, (2 * (middle - edges[cell]) / width - 1)[brief], 1 / variance[brief])
-
-    def sums(values: Array) -> Array:
-        return np.bincount(group, values, len(first))
-
-    spread, below = sums(weights**2 * variance[brief]), sums(~own.censored[brief]) == 0
-    covered = (sums(np.ones(len(brief))) >= FEWEST) & (spread * sums(1 / variance[brief]) <= UNEVEN)
-    if covered[group].sum() < len(middle) / 2:
-        return site
-    values = own.value[brief] / (1 + (own.censored[brief] & ~below[group]))
+    width = (edges[1] - edges[0]) * (last - cell)
+    brief = np.flatnonzero(rows.window <= width / FEWEST + slack)
+    if not len(brief):
+        return given
+    _, first, group = np.unique((rows.site * bins + cell)[brief], return_index=True, return_inverse=True)
+    variance, censored = given.sd[brief] ** 2, given.censored[brief]
+    weights = _weights(group, (2 * (middle - edges[cell]) / width - 1)[brief], 1 / variance)
+    spread, below = np.bincount(group, weights**2 * variance), np.bincount(group, ~censored) == 0
+    covered = (np.bincount(group) >= FEWEST) & (spread * np.bincount(group, 1 / variance) <= UNEVEN)
+    values = np.bincount(group, weights * given.value[brief] / (1 + (censored & ~below[group])))
     like, kept = brief[first[covered]], np.ones(len(middle), dtype=bool)
     kept[brief[covered[group]]] = False
-    assert own.line is not None and given.line is not None
-    means = Rows(own.rows.site[like], edges[last[like]], width[like])
-    measured = Measured(
-        own.rows.take(kept).join(means),
-        np.r_[own.value[kept], sums(weights * values)[covered]],
-        np.r_[own.censored[kept], below[covered]],
-        np.sqrt(np.r_[variance[kept], spread[covered]]),
-        np.r_[own.line[kept], own.line[like]],
-        given.dropped,
-        relative=stated is None,
+    found = replace(
+        given,
+        rows=rows.take(kept).join(Rows(rows.site[like], edges[last[like]], width[like])),
+        value=np.r_[given.value[kept], values[covered]],
+        censored=np.r_[given.censored[kept], below[covered]],
+        sd=np.r_[given.sd[kept], np.sqrt(spread[covered])],
+        line=np.r_[given.line[kept], given.line[like]],
     )
-    measured = measured.take(np.lexsort((measured.rows.time, measured.rows.site)))
-    lengths = site.clock.duration(width[like].min()) + " or more" * bool(np.ptp(width[like]))
-    note = (
-        f"{len(middle) - kept.sum():,} readings are far denser than the steps, and are fitted as "
-        f"{len(like):,} means over {lengths}."
+    return found.take(np.lexsort((found.rows.time, found.rows.site)))
+
+
+def averaged(site: Site, bins: int, widths: Array) -> Site:
+    """With its readings as means over so many `bins`, which are merged as far as the `widths` of each
+    sensor's responses allow, and without their spikes. Unchanged if that would not halve their number."""
+    given, (start, end) = site.measured, site.clock.nodes[[0, -1]]
+    assert given is not None
+    scores, stated = (
+        spike_scores(given, widths),
+        site.case.readings.noise_sd if given.sd is None else given.sd,
     )
+    spikes = np.abs(scores) > SPIKE
+    found = replace(
+        given, sd=np.broadcast_to(1.0 if stated is None else stated, len(scores)), relative=stated is None
+    )
+    found = found.take(~spikes)
+    merged = np.clip(np.nan_to_num(BLUR * widths * bins / (end - start), posinf=1), 1, MOST_MERGED).astype(
+        int
+    )
+    for count, own in ((bins, merged), (BESIDE_GAPS * bins, np.ones_like(merged))):
+        found = _means(found, np.linspace(start, end, count + 1), own, site.clock.slack)
+    if 2 * len(found.rows) > len(scores):
+        return site
     columns = {"row": given.line, "sensor": given.rows.site, "time": given.rows.time, "value": given.value}
-    table = pd.DataFrame({name: column[spikes] for name, column in (columns | {"residual": scores}).items()})
+    table = pd.DataFrame(columns | {"residual": scores}, copy=False)[spikes]
+    usual = site.clock.duration(np.median(found.rows.window))
+    note = (
+        f"The {len(scores):,} readings are far denser than the steps, so they are fitted as "
+        f"{len(found.rows):,} means, typically over {usual}."
+    )
     return replace(
         site,
-        measured=measured,
-        rows=measured.rows.join(site.rows.take(slice(len(scores), None))),
+        measured=found,
+        rows=found.rows.join(site.rows.take(slice(len(scores), None))),
         spikes=table.assign(sensor=site.sites.names[table["sensor"]]),
         notes=(*site.notes, note),
     )

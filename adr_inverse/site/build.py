@@ -29,7 +29,6 @@ from .flows import joining_waters, with_flow
 from .modflow import Aquifer, read_aquifer
 from .plausibility import judged
 from .site import Site
-from .sizes import require_memory
 from .stencil import Stencil, cluster_rows, clusters
 
 MOST_CANDIDATES = 20_000
@@ -93,7 +92,7 @@ def _file_names(value: Any, key: str = "") -> Iterator[Any]:
 def _with_mesh(reader: Reader, job: str) -> Site:
     aquifer = read_aquifer(reader) if reader.case.flow.kind == "modflow" else None
     case, clock = _settled(reader.case, aquifer), reader.clock
-    mesh = aquifer.mesh if aquifer else geometry.build_mesh(case, len(clock.nodes))
+    mesh = aquifer.mesh if aquifer else geometry.build_mesh(case)
     mesh = geometry.with_case_names(case, mesh, joining_waters(case, aquifer))
     geometry.check_positions(case, mesh, bool(reader.plane and reader.plane.geographic))
     sites = Sites.points([], np.zeros((0, mesh.dimension)))
@@ -111,9 +110,6 @@ def _with_mesh(reader: Reader, job: str) -> Site:
             )
     site = Site(case, clock, sites, Rows.regular(0, np.zeros(0)), mesh, placed=len(sites), aquifer=aquifer)
     site = _with_all_rows(reader, site, job)
-    require_memory(
-        case, len(mesh.points), mesh.dimension, site.degree, len(site.sites), len(site.rows), len(clock.nodes)
-    )
     tables: dict[str, Any] = read_coefficients(reader, mesh, aquifer)
     for key in ("truth", "known"):
         state = getattr(case.initial, key)
@@ -140,7 +136,6 @@ def _on_open_ground(reader: Reader, job: str) -> Site:
     rows, weather = Rows.regular(0, np.zeros(0)), air.read_weather(reader)
     site = Site(case, reader.clock, sites, rows, air.ground(case, sites), placed=len(sites), weather=weather)
     site = air.in_the_wind(reader, _with_all_rows(reader, site, job), job == "design")
-    require_memory(case, 0, 1, 1, len(site.sites), len(site.rows), len(site.clock.nodes))
     return replace(site, domain=air.ground(case, site.sites))
 
 

@@ -23,12 +23,12 @@ from ..meshing.mesh import Mesh, facet_keys
 from ..progress import stage
 from .coefficients import ELSEWHERE
 from .modflow import Aquifer
-from .sizes import require_memory
+from .sizes import require_mesh
 
 HIGHEST = 100.0  # m above the ground, where the surface layer ends
 
 
-def build_mesh(case: Case, nodes: int) -> Mesh:
+def build_mesh(case: Case) -> Mesh:
     domain = case.domain
     assert domain is not None
     if domain.mesh is not None:
@@ -38,15 +38,8 @@ def build_mesh(case: Case, nodes: int) -> Mesh:
     assert domain.box and domain.cell_size
     box = np.array(domain.box)
     with np.errstate(over="ignore"):
-        require_memory(
-            case,
-            min(float(np.prod(np.ptp(box, axis=0) / domain.cell_size + 1)), 1e30),
-            box.shape[1],
-            domain.degree,
-            1,
-            1,
-            nodes,
-        )
+        vertices = min(float(np.prod(np.ptp(box, axis=0) / domain.cell_size + 1)), 1e30)
+    require_mesh(case, vertices, box.shape[1], domain.degree)
     obstacles = np.reshape(domain.obstacles, (-1, *box.shape))
     for index, (lower, upper) in enumerate(obstacles):
         if (lower >= box[1]).any() or (upper <= box[0]).any():

@@ -9,6 +9,7 @@ LARGEST_DIRECT = {1: math.inf, 2: 2_500_000, 3: 12_000}
 LARGEST_CHANGING = 1000  # unknowns that are factorised in a 3D flow that changes
 LARGEST_LAYERED = 6_000_000  # unknowns, times those on one vertical
 LARGEST_DIRECT_FLOW = {2: 1_500_000, 3: 40_000}
+FEWEST_COARSENED = 8000  # vertices, below which a viscous flow is quick anyway
 LARGEST_DIRECT_PRIOR = {1: math.inf, 2: 4_000_000, 3: 300_000}
 
 
@@ -34,33 +35,29 @@ def fits_direct(
     return size <= largest[dimension] and ranks * factor_bytes(size, dimension) <= 0.4 * available_bytes()
 
 
-def expected_bytes(
-    case: Case, vertices: float, dimension: int, degree: int, sensors: int, readings: int, nodes: int
-) -> float:
-    """A rough figure for the peak of a run on one rank."""
+def viscous_unknowns(case: Case, vertices: float, dimension: int) -> float:
+    """Of a flow that takes such a solve, which in 2D is usually on a coarser mesh."""
+    coarser = case.flow.coarsen and dimension == 2 and case.domain and case.domain.degree == 1
+    solved = min(vertices, max(vertices / 8, FEWEST_COARSENED)) if coarser else vertices
+    return flow_unknowns(solved, dimension) * (case.flow.viscous and dimension > 1)
+
+
+def mesh_bytes(case: Case, vertices: float, dimension: int, degree: int) -> float:
+    """What any solve on a mesh holds: its arrays and matrices, the factors, and a basis; or else its flow."""
     size = unknowns(vertices, dimension, degree)
-    columns = nodes * max(len(case.sources), 1)
-    fields = 150 + (0 if case.initial.known is not None else min(readings, 35 * min(sensors, 100)))
-    mesh = (
-        vertices * (300, 1200, 5000)[dimension - 1]
-        + 8 * size * fields
-        + factor_bytes(min(size, LARGEST_DIRECT[dimension]), dimension)
+    transport = size * (1500, 2400, 14_000)[dimension - 1] + factor_bytes(
+        min(size, LARGEST_DIRECT[dimension]), dimension
     )
-    if case.flow.viscous and dimension > 1:
-        mesh += flow_unknowns(vertices, dimension) * (2500, 4500)[dimension - 2]
-    maps = 8 * readings * (columns + min(fields, size)) * (5 + 20 * len(case.uncertain()))
-    return 3e8 + mesh + maps + 8 * 16 * columns**2
+    return max(transport, viscous_unknowns(case, vertices, dimension) * (2000, 4500)[dimension - 2])
 
 
-def require_memory(
-    case: Case, vertices: float, dimension: int, degree: int, sensors: int, readings: int, nodes: int
-) -> None:
-    needed = expected_bytes(case, vertices, dimension, degree, sensors, min(readings, 4000), min(nodes, 400))
-    available = available_bytes()
-    if needed > available:
-        raise case.refuse(
-            "too big for memory",
-            f"{vertices:,.0f} vertices, {nodes - 1:,} steps and {readings:,} readings "
-            f"need about {needed / 2**30:,.1f} GB, and this job may use {available / 2**30:,.1f}. "
-            "Coarsen the mesh (domain.cell_size), or lower time.steps or the number of readings.",
-        )
+def require_mesh(case: Case, vertices: float, dimension: int, degree: int) -> None:
+    """Before a mesh is made."""
+    needed = mesh_bytes(case, vertices, dimension, degree)
+    require_memory(case, needed, f"{vertices:,.0f} vertices", "Coarsen the mesh (domain.cell_size).")
+
+
+def require_memory(case: Case, needed: float, counts: str, remedy: str) -> None:
+    if needed > (available := available_bytes()):
+        sizes = f"need about {needed / 2**30:,.1f} GB, and this job may use {available / 2**30:,.1f}"
+        raise case.refuse("too big for memory", f"{counts} {sizes}. {remedy}")

@@ -10,9 +10,11 @@ import numpy as np
 from ..arrays import groups
 from ..case import Case
 from ..case.reader import listed
-from ..site import Site, sizes
+from ..site import Site
+from .costs import Costs
 from .job import checked_site, job
 from .labels import labels_of
+from .plan import Passage, Plan, needs_plan
 from .reference import reference_site
 
 MOST_LINES = 50
@@ -26,10 +28,15 @@ class Checked:
     memory_bytes: float
     findings: list[str]
     understood: list[str]
+    seconds: float
 
     def __str__(self) -> str:
         lines = [f"{name:<18}{count:>12,}" for name, count in self.sizes.items()]
         lines += [f"{'expected memory':<18}{self.memory_bytes / 2**30:>9.1f} GB"]
+        amount, unit = (self.seconds, "s") if self.seconds < 90 else (self.seconds / 60, "min")
+        lines += [
+            f"{'expected time':<18}{float(f'{amount:.1g}'):>{11 - len(unit)},g} {unit} on one core, roughly"
+        ]
         return "\n".join([*lines, *self.understood, *self.findings, "The case is valid."])
 
 
@@ -50,21 +57,21 @@ def check(case: Case | str | os.PathLike[str], *, comm: Any = None) -> Checked:
             site = checked_site(loaded, name, team)
             if loaded.model_error:
                 reference_site(site, name, team)
-        nodes, counts = (
-            len(site.clock.nodes),
-            {"sensors": site.placed, "readings": len(site.rows) - site.predicted},
-        )
-        counts |= {
-            "history nodes": nodes * len(site.unknown_sources),
+        plan = Plan.of(site, Passage.guessed(site)) if name == "run" and needs_plan(site) else None
+        costs = Costs.of(site, name, plan)
+        team.first(lambda: costs.require(site))
+        counts = {
+            "sensors": site.placed,
+            "readings": len(site.rows) - site.predicted,
+            "history nodes": len(site.clock.nodes) * len(site.unknown_sources),
             "uncertain numbers": len(loaded.uncertain()),
         }
-        vertices, dimension = site.mesh.points.shape if site.domain and not site.weather else (0, 1)
-        if vertices:
-            counts = {"vertices": vertices, "cells": len(site.mesh.cells)} | counts
-        memory = sizes.expected_bytes(
-            loaded, vertices, dimension, site.degree, len(site.sites), len(site.rows), nodes
+        if site.domain and not site.weather:
+            counts = {"vertices": len(site.mesh.points), "cells": len(site.mesh.cells)} | counts
+        understood = _understood(site) + (
+            [f"a run will take the record roughly {plan.described(site)}"] if plan else []
         )
-        return Checked(counts, memory, [*site.warnings, *site.notes], _understood(site))
+        return Checked(counts, costs.bytes, [*site.warnings, *site.notes], understood, costs.seconds)
 
 
 def _understood(site: Site) -> list[str]:

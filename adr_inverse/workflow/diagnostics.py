@@ -48,6 +48,7 @@ class Findings:
         """Judges the draws that posterior.nc holds. Returns the uncertain numbers' figures."""
         posterior, names, reasons = self.posterior, self.form.maps.sources, []
         physical = Mixing.of(np.stack([*numbers.values()], axis=-1) if numbers else posterior.numbers)
+        self.figures |= posterior.diagnostics
         if self.form.is_gaussian:
             return physical
         totals, nodes = Mixing.of(posterior.totals), Mixing.of(posterior.histories, with_ess=False).r_hat
@@ -85,7 +86,7 @@ class Findings:
         if reasons:
             listed = "; ".join(reasons[:MOST_LISTED])
             self.warnings.append(f"The run has not converged: {listed}. {remedy}. Raise inference.samples.")
-        self.figures |= posterior.diagnostics | {
+        self.figures |= {
             "draws": draws,
             "r_hat": dict(zip(names, totals.r_hat, strict=True)),
             "ess": dict(zip(names, totals.ess, strict=True)),

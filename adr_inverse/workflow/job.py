@@ -12,6 +12,8 @@ from ..case import Case
 from ..maps import Maps
 from ..parallel import Team
 from ..site import Site, prepare
+from .costs import Costs
+from .plan import Plan, needs_plan
 
 WORTH_THREADS = 1e10  # readings × columns²
 
@@ -29,6 +31,11 @@ def checked_site(
 ) -> Site:
     """The site for the job `name`, with the part of its input checked that only PETSc can judge."""
     site = prepare(case, name, team, maps)
+    # Until a long record's responses have been timed, only the least that it could need is known.
+    least = (
+        Plan(min(len(site.clock.nodes) - 1, 100), bins=100) if name == "run" and needs_plan(site) else None
+    )
+    team.first(lambda: Costs.of(site, name, least).require(site))
     if site.case.solver.petsc and site.maps is None:
         from ..pde.trial import require_known_options
 

@@ -8,13 +8,12 @@ import numpy as np
 from ..arrays import Array
 from ..case.inputs import Rows
 from ..inference.errors import is_gaussian
-from ..progress import stage
 from ..results import Results
 from ..site import Site
 from ..site.averaging import averaged, spacings
 from .model import CHECK_PACE, CHECK_TOLERANCE, Model
 
-WHOLE = {False: 400, True: 4000}  # steps that are taken at once: sampled, and exact for one source
+WHOLE = {False: 300, True: 4000}  # steps that are taken at once: sampled, and exact for one source
 MOST_READINGS = 4000  # that the sampler takes one by one
 MOST_ENTRIES = 1e8  # readings × unknowns, that an exact posterior takes one by one
 MOST_CHOSEN = 10_000  # steps
@@ -90,7 +89,7 @@ class Plan:
 
     @classmethod
     def of(cls, site: Site, passage: Passage) -> "Plan":
-        span, steps, exact = float(np.ptp(site.clock.nodes)), len(site.clock.nodes) - 1, _is_exact(site)
+        span, steps, exact = float(np.ptp(site.clock.nodes)), len(site.clock.nodes) - 1, is_exact(site)
         whole = WHOLE[exact] // (max(len(site.unknown_sources), 1) if exact else 1)
         lengths = [own for name in site.unknown_sources if (own := site.case.sources[name].prior.length)]
         width, reach = float(passage.widths.min()), passage.memory + 3 * max(lengths, default=0)
@@ -110,6 +109,11 @@ class Plan:
         dense = count * steps * len(site.unknown_sources) > MOST_ENTRIES if exact else count > MOST_READINGS
         return cls(steps, core, margin, dense * steps * max(MOST_READINGS // (2 * sensors * steps), 1))
 
+    def described(self, site: Site) -> str:
+        step = np.ptp(site.clock.nodes) / self.steps
+        stretches = f", in stretches of {site.clock.duration(step * self.core)}" * bool(self.core)
+        return f"in steps of {site.clock.duration(step)}{stretches}" + ", as means" * bool(self.bins)
+
     def applied(self, site: Site, passage: Passage) -> Site:
         """The site in these steps, and with these means."""
         nodes = site.clock.nodes
@@ -118,6 +122,13 @@ class Plan:
             text = f"The readings resolve steps of about {step}, so the histories are found in {self.steps:,}"
             note = text + (" of those and interpolated." if _has_steps(site) else " of those.")
             site = replace(site.in_steps(self.steps), notes=(*site.notes, note))
+        if self.core:
+            length = site.clock.duration(np.ptp(nodes) * self.core / self.steps)
+            note = (
+                f"The record is inferred in overlapping stretches of about {length}. The estimates of the "
+                "noise are those of them all, and the others are from that with the largest release."
+            )
+            site = replace(site, notes=(*site.notes, note))
         return averaged(site, self.bins, passage.widths) if self.bins else site
 
 
@@ -127,15 +138,8 @@ def needs_plan(site: Site) -> bool:
     if not site.measured or site.domain is None or site.weather or case.model_error:
         return False
     sharpest = Plan.of(site, Passage(np.zeros(1), 0.0))
-    plain = sharpest == Plan(len(site.clock.nodes) - 1) and sharpest.steps <= WHOLE[_is_exact(site)]
+    plain = sharpest == Plan(len(site.clock.nodes) - 1) and sharpest.steps <= WHOLE[is_exact(site)]
     return case.sensors.operator == "point" and not plain
-
-
-def planned(site: Site, model: Model) -> tuple[Site, Plan]:
-    passage = Passage.of(model)
-    plan = Plan.of(site, passage)
-    with stage("Averaging the readings" if plan.bins else "Choosing the steps"):
-        return model.team.first(lambda: plan.applied(site, passage)), plan
 
 
 def in_stated_steps(results: Results, site: Site) -> Results:
@@ -169,9 +173,9 @@ def _spacing(site: Site) -> float:
     return min(*spacings(site.measured).values(), float(np.ptp(site.clock.nodes)))
 
 
-def _is_exact(site: Site) -> bool:
-    assert site.measured is not None
-    given = site.measured.sd is not None, bool(site.measured.censored.any())
+def is_exact(site: Site) -> bool:
+    own = site.measured
+    given = bool(own and own.sd is not None), bool(own and own.censored.any())
     return is_gaussian(site.case, site.unknown_sources, site.case.initial.known is None, *given)
 
 

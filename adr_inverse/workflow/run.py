@@ -17,11 +17,13 @@ from ..results import Results
 from ..site import Site
 from .air import model_of, with_wind
 from .assessment import assess
+from .costs import Costs
 from .fields import scene_of, with_site
 from .job import checked_site, dense_work, job
 from .labels import labelled
+from .model import Model
 from .output import RUN_FILES, Folder, Output
-from .plan import in_stated_steps, needs_plan, planned
+from .plan import Passage, Plan, in_stated_steps, needs_plan
 from .setting import Setting
 from .stretches import stretches_of
 
@@ -55,7 +57,7 @@ def run(
 def run_site(site: Site, team: Team, with_fields: bool) -> Results:
     given, model, plan = site, model_of(site, team) if site.maps is None else None, None
     if model and needs_plan(site):
-        site, plan = planned(site, model)
+        site, plan = _planned(site, model)
         model = model.on(site)
     if model and plan and plan.core:
         form, stretches = stretches_of(site, model, plan)
@@ -72,6 +74,17 @@ def run_site(site: Site, team: Team, with_fields: bool) -> Results:
     elif model:
         results = with_site(results, site, model, next(iter(posteriors.values())), with_fields)
     return labelled(in_stated_steps(results, given), site, setting.form.maps)
+
+
+def _planned(site: Site, model: Model) -> tuple[Site, Plan]:
+    passage = Passage.of(model)
+    plan = Plan.of(site, passage)
+
+    def applied() -> Site:
+        Costs.of(site, "run", plan).require(site)
+        return plan.applied(site, passage)
+
+    return model.team.first(applied), plan
 
 
 def predict(

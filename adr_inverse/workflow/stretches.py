@@ -54,6 +54,7 @@ def stretches_of(site: Site, model: Model, plan: Plan) -> tuple[Formulation, lis
             for at, span, maps in zip(group, spans, found, strict=True):
                 own = members[at]
                 form = formulate(site, maps, observations.take(own[own < count]), nodes=span)
+                form = replace(form, core=np.isin(np.r_[span], np.r_[joins[at] : joins[at + 1]]))
                 stretches.append(Stretch(form, span, slice(*joins[at : at + 2]), own, owner[own] == at))
     strengths = np.max([own.form.strengths_of(own.form.maps) for own in stretches], axis=0)
     stretches = [replace(own, form=replace(own.form, strengths=strengths)) for own in stretches]

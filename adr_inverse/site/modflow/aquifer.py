@@ -13,7 +13,7 @@ from ...case.reader import Reader
 from ...errors import InputError
 from ...meshing.locate import locate
 from ...meshing.mesh import Mesh
-from ..sizes import require_memory
+from ..sizes import require_mesh
 from ..water import PerCell, Water
 from .files import find_files
 from .flux import Reconstruction
@@ -173,7 +173,7 @@ def read_aquifer(reader: Reader) -> Aquifer:
     plan, layers = Plan.of(grid, levels, wet), int(wet.any(1).sum())
     degree, refine, sublayers = _resolution(case, len(plan.mesh.points), layers)
     vertices = len(plan.mesh.points) * 4**refine * (layers * sublayers + 1 if layers > 1 else 1)
-    require_memory(case, vertices, 2 + (layers > 1), degree, 1, 1, len(reader.clock.nodes))
+    require_mesh(case, vertices, 2 + (layers > 1), degree)
     for _ in range(refine):
         plan = plan.refined()
     mesh, reference, node = plan.layered(wet, sublayers)
