@@ -37,7 +37,7 @@ ATTEMPTS = (
 RESIDUAL_MARGIN = 1e3
 ROUND_OFF = 1e-14
 WIDE = 24  # fields in a block, from which dense products repay their set-up
-LARGEST_FOR_PANELS = 300_000
+LARGEST_FOR_PANELS = 300_000  # unknowns, beyond which MUMPS is quicker
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ class Factorised:
     """
 
     def __init__(self, matrix: Any, team: Team, symmetric: bool, fronts: bool = False) -> None:
-        self.team, self._fronts = team, fronts
+        self.team, self._fronts = team, fronts or matrix.getSize()[0] >= LARGEST_FOR_PANELS
         self.sizes = np.diff(matrix.getOwnershipRanges())
         self._matrix, self._symmetric = whole(matrix, team), symmetric
         self._latest: dict[bool, Any] = {}
@@ -175,7 +175,7 @@ class Factorised:
             solver.setFactorPivot(zeropivot=0.0)
             solver.setUp()
             self._latest[transpose] = solver
-        return self._latest[transpose].getFactorMatrix()
+        return self._latest[transpose]
 
     @cached_property
     def _panels(self) -> PanelFactors:
@@ -204,10 +204,24 @@ class Factorised:
             return block
         if self._symmetric:
             return self._cholesky(block.T + FLOOR).T
-        if len(block) >= WIDE and block.shape[1] < LARGEST_FOR_PANELS and not self._fronts:
+        if self._fronts:
+            return self._by_fronts(block + FLOOR, transpose)
+        if len(block) >= WIDE:
             return self._panels.solve(block, transpose, FLOOR)
-        factors = self._lu(transpose)
+        factors = self._lu(transpose).getFactorMatrix()
         return _each(factors, factors.solve, block + FLOOR)
+
+    def _by_fronts(self, block: Array, transpose: bool) -> Array:
+        """MUMPS solves a block in one pass over its factors, and the transpose with the same ones."""
+        factors, result = self._lu(False), np.empty(block.shape)
+        given, wanted = (
+            PETSc.Mat().createDense(block.shape[::-1], array=np.ravel(own), comm=self._matrix.comm)
+            for own in (block, result)
+        )
+        (factors.matApplyTranspose if transpose else factors.matApply)(given, wanted)
+        given.destroy()
+        wanted.destroy()
+        return result
 
 
 def krylov_solver(matrix: Any, prefix: str) -> Any:

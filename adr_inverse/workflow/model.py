@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 SNAPSHOTS = 11
 MOST_ADJOINT_SITES = 100
 LARGEST_KEPT_MAP = 32 << 20  # bytes of an initial map; a larger one costs every first run time and memory
-SMOOTH_SLACK = 100.0  # the readings of a smooth state are about this much better than a sweep's whole field
+SMOOTH_SLACK = 1000.0  # times the tolerance: a smooth state reads far better than a sweep has its whole field
 FEW_SOURCES = 3
 CHECK_TOLERANCE = 1e-4
 CHECK_PACE = 4.0  # times the usual length of a changing flow's steps
