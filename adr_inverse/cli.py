@@ -49,7 +49,7 @@ def new(folder: Path, /, *, example: str | None = None) -> None:
 
 @app.command
 def check(case: Path, /) -> None:
-    """Validate all input, and print what was understood and the memory expected."""
+    """Validate all input, and print what was understood and the memory and time expected."""
     _say(api.check(case))
 
 

@@ -1,6 +1,7 @@
 """Months of one-minute readings from five sensors along a reach, made without the package.
 
-Usage: python validation/long_records.py [DAYS [RECORDS]]
+Usage: mpirun -n 2 python validation/long_records.py DAYS FIRST_SEED SEEDS. The last quarter of the seeds
+leave the steps out, and the others have hourly ones.
 
 Lengths are in km and times in hours. The readings are a closed-form transfer function times the history, by
 FFT. Their background has a season and a slow wander that all sensors share, each sensor drifts by itself, and
@@ -99,12 +100,15 @@ def record(kind, days, seed):
     return Record(pd.DataFrame(readings).iloc[1:], history)
 
 
-def scored(kind, days, seed):
+def scored(kind, days, seed, hourly):
     """One run's figures, with no allowance for the accuracy that no reading can reveal."""
+    from mpi4py import MPI
+
     import adr_inverse as adr
 
     made, started = record(kind, days, seed), time.perf_counter()
-    results = adr.run(adr.Case(**physics(days), readings={"path": made.readings, "accuracy": 0}))
+    case = adr.Case(**physics(days), readings={"path": made.readings, "accuracy": 0})
+    results = adr.run(case if hourly else case.replace({"time.steps": None}), comm=MPI.COMM_SELF)
     total, table = results.total("s"), results.sources
     nodes = table["time"].to_numpy()
     truth, within = made.at(nodes), (nodes >= total["period"][0]) & (nodes <= total["period"][1])
@@ -112,6 +116,7 @@ def scored(kind, days, seed):
     held = (table["lower"] <= truth) & (truth <= table["upper"])
     return {
         "kind": kind,
+        "hourly": hourly,
         "true total": true_total,
         **{key: total[key] for key in ("mean", "lower", "upper", "probability")},
         "covered": total["lower"] <= true_total <= total["upper"],
@@ -124,6 +129,19 @@ def scored(kind, days, seed):
 
 
 if __name__ == "__main__":
-    days, records = map(int, [*sys.argv[1:], *["60", "4"][len(sys.argv) - 1 :]])
-    found = pd.DataFrame([scored(kind, days, seed) for kind in KINDS for seed in range(records)])
-    print(found.to_string(index=False, float_format="{:.4g}".format))
+    from adr_inverse.parallel import Team
+
+    days, first, count = map(int, sys.argv[1:])
+    tasks = [
+        (kind, days, seed, seed < first + 0.75 * count)
+        for seed in range(first, first + count)
+        for kind in KINDS
+    ]
+    found = pd.DataFrame((team := Team()).spread(lambda task: scored(*task), tasks))
+    if team.rank == 0:
+        found["error"] = (found["mean"] / found["true total"] - 1).abs()
+        found["width"] = (found["upper"] - found["lower"]) / found["true total"]
+        rules = dict.fromkeys(["covered", "converged"], "sum") | {"probability": "max"}
+        rules |= dict.fromkeys(["error", "width", "history's error", "band while on", "seconds"], "median")
+        for table in (found, found.groupby(["hourly", "kind"], sort=False).agg(rules | {"mean": "size"})):
+            print(table.to_string(float_format="{:.4g}".format))

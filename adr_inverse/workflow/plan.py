@@ -21,6 +21,7 @@ MOST_CHOSEN = 10_000  # steps
 CORE = 100  # steps of a stretch that are kept, at least
 FORGOTTEN = 1e-3  # of the water at a sensor is older than its memory
 SLOWER = {False: 1.25, True: 2.0}  # than it was found, a flow may be: a steady one, and one that changes
+RINGING = 0.8  # of the least width: longer steps cannot follow an edge
 SEEN = 1e-3  # of a source's largest response
 PROBED = 30  # sensors at most, and the sharpest response among them stands for the rest
 
@@ -122,6 +123,14 @@ class Plan:
             text = f"The readings resolve steps of about {step}, so the histories are found in {self.steps:,}"
             note = text + (" of those and interpolated." if _has_steps(site) else " of those.")
             site = replace(site.in_steps(self.steps), notes=(*site.notes, note))
+        step, width = np.ptp(nodes) / self.steps, passage.widths.min()
+        if _has_steps(site) and step > RINGING * width > _spacing(site):
+            note = (
+                f"A release passes the nearest sensor with an sd of {site.clock.duration(width)}, which "
+                f"steps of {site.clock.duration(step)} cannot follow. Beside a sudden start or stop, the "
+                "history rings by more than its band shows. Leave time.steps out to have shorter ones."
+            )
+            site = replace(site, notes=(*site.notes, note))
         if self.core:
             length = site.clock.duration(np.ptp(nodes) * self.core / self.steps)
             note = (
