@@ -21,6 +21,7 @@ RECORDS = [
     ("spills", 365, 1, True, 2),
     ("working days", 36, 1, True, 1),
     ("lasting", 36, 1, True, 1),
+    ("spills", 15, 5, True, 1),
     ("spills", 15, 5, False, 1),
 ]
 
@@ -41,7 +42,7 @@ def time_record(
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         seed = int([*sys.argv, 0][1])
-        time_record(Path(name), seed, "spills", 14, 20, True, 1)  # compiles
+        time_record(Path(name), seed, "spills", 18, 20, True, 1)  # compiles
         columns = [
             "Release",
             "Days",

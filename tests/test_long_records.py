@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import adr_inverse as adr
+from adr_inverse.inference.joining import _orders
 from adr_inverse.parallel import Team
 from adr_inverse.site import prepare
 from adr_inverse.site.averaging import averaged
@@ -70,9 +71,9 @@ def test_a_mean_of_non_detects_is_one_too():
     assert np.allclose(found.value[2:5], [0.2, 0.55, 1], atol=0.02)
 
 
-TIMES = np.arange(0.5, 330, 1.5)
-DOSE = pd.DataFrame({"time": [0, 150, 152, 154, 260, 330], "value": [0, 0, 9, 0, 0, 1]})
-LOG = pd.DataFrame({"time": np.arange(0, 331, 10), "vx": 1 + 0.3 * np.sin(np.arange(34))})
+TIMES = np.arange(0.5, 430, 1.5)
+DOSE = pd.DataFrame({"time": [0, 150, 152, 154, 260, 430], "value": [0, 0, 9, 0, 0, 1]})
+LOG = pd.DataFrame({"time": np.arange(0, 431, 10), "vx": 1 + 0.3 * np.sin(np.arange(44))})
 
 
 @pytest.mark.parametrize(
@@ -85,16 +86,16 @@ LOG = pd.DataFrame({"time": np.arange(0, 331, 10), "vx": 1 + 0.3 * np.sin(np.ara
 )
 def test_the_stretches_maps_are_the_band_of_the_whole(changes):
     case, team = (
-        reach(330, pd.DataFrame({"time": TIMES, "a": 1, "b": np.sin(TIMES)}), **changes),
+        reach(430, pd.DataFrame({"time": TIMES, "a": 1, "b": np.sin(TIMES)}), **changes),
         Team().alone(),
     )
     site = prepare(case, "run", team)
     model = Model(site, team)
     whole, chosen = model.maps(with_error=False), plan.Plan.of(site, plan.Passage.of(model))
     stretches, kept = stretches_of(site, model, chosen)[1], np.zeros(len(site.rows))
-    assert len(stretches) == 3 and [*np.r_[*(own.core for own in stretches)]] == [*range(331)]
+    assert len(stretches) == 4 and [*np.r_[*(own.core for own in stretches)]] == [*range(431)]
     for own in stretches:
-        band = np.zeros((len(own.rows), 331))
+        band = np.zeros((len(own.rows), 431))
         band[:, own.nodes] = own.form.maps.source_map
         assert np.abs(band - whole.source_map[own.rows]).sum(1).max() < (0.02 if "flow" in changes else 1e-3)
         assert np.allclose(own.form.maps.offset, whole.offset[own.rows], atol=0.01)
@@ -127,12 +128,12 @@ def test_a_fully_stated_record_in_stretches_has_the_posterior_of_the_whole(monke
 
 @pytest.mark.mpi
 def test_spills_over_a_wandering_background(folder):
-    made = long_records.record("spills", 14, 1)
-    case = adr.Case(**long_records.physics(14), readings={"path": made.readings[::3], "accuracy": 0.01})
+    made = long_records.record("spills", 18, 1)
+    case = adr.Case(**long_records.physics(18), readings={"path": made.readings[::3], "accuracy": 0.01})
     results = adr.run(case, folder / "out")
     total, table = results.total("s"), results.sources
     truth = made.at(table["time"].to_numpy())
-    assert results.diagnostics["stretches"] == 3 and len(results.fit) < 2500
+    assert results.diagnostics["stretches"] == 4 and len(results.fit) < 3000
     assert total["lower"] < truth.sum() < total["upper"] < 1.15 * total["lower"]
     assert np.linalg.norm(table["mean"] - truth) < 0.25 * np.linalg.norm(truth)
     assert results.mass_budget["released"].iloc[0] == pytest.approx(total["mean"], rel=0.01)
@@ -156,6 +157,31 @@ def test_a_release_that_outlasts_many_stretches_is_no_background():
     assert any(start < 180 and stop > 325 for start, stop in results.unconstrained["s"])
 
 
+def test_a_slow_release_is_no_wander_whatever_else_the_case_holds():
+    """One source is out of sight, and one sensor was read once, while the release was on."""
+    times, rng = np.arange(1.0, 451), np.random.default_rng(3)
+    readings = pd.DataFrame(
+        {"time": times, "a": 10 + (times - 62).clip(0) / 40 + 0.05 * rng.normal(size=450)}
+    )
+    readings["b"] = np.where(times == 300, 10 + (300 - 64) / 40, np.nan)
+    changes = {"sources.below": {"centre": [29], "width": 0.1}, "domain.box": [[0], [30]]}
+    results = adr.run(reach(450, readings, **changes, **{"inference.samples": 200}))
+    total = results.total("s")
+    assert total["lower"] < (total["period"][1] - 60) ** 2 / 80 < total["upper"] < 2 * total["lower"]
+    assert results.diagnostics["stretches"] > 1 and results.total("below")["period"] is None
+
+
+def test_joined_draws_keep_what_sources_trade_off_and_what_lasts():
+    rng = np.random.default_rng(0)
+    shared, apart = rng.normal(size=(2, 30, 4, 50, 1))
+    totals = 0.05 * shared + apart * [1, -1]
+    for lasting, growth in ((0.0, 30**0.5), (1.0, 30)):
+        orders = _orders(totals, np.full((30, 2), lasting), rng)
+        whole = np.take_along_axis(totals, orders[..., None], 2).sum(0)
+        assert whole[..., 0].std() == pytest.approx(growth, rel=0.2)
+        assert whole.sum(2).std() == pytest.approx(0.1 * growth, rel=0.2)
+
+
 def test_steps_far_finer_than_the_readings_change_nothing():
     case = adr.Case.load(Path(__file__).parent / "cases" / "steps20000").replace({"inference.samples": 100})
     fine, plain = adr.run(case), adr.run(case.replace({"time.steps": 100}))
@@ -166,7 +192,7 @@ def test_steps_far_finer_than_the_readings_change_nothing():
     )
 
 
-@pytest.mark.parametrize(("gap", "steps"), [(0.1, 1000 / 0.357), (2.0, 500), (20.0, 100)])
+@pytest.mark.parametrize(("gap", "steps"), [(0.1, 1000 / 0.357), (1.25, 800), (2.0, 400), (20.0, 100)])
 def test_steps_follow_what_the_readings_resolve(gap, steps):
     """The nearer sensor's response is an inverse Gaussian, whose peak is that of a normal law with an sd of
     0.715."""

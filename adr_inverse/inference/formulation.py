@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 import scipy.linalg
 
 from ..arrays import Array, groups, leading_directions, rms
@@ -54,7 +53,7 @@ class Formulation:
     move the maps, `strengths` and `coded` stand for those of the `maps` themselves. `plumes` are those of a
     surface layer. `search_on` is as `on`, and `second` is one in the case's unit of time. A stretch of a
     long record has a `handover`, and its totals
-    cover only the nodes in its `core`.
+    cover only the nodes in its `core`. Its `scale` is the size of the whole record's readings.
     """
 
     case: Case
@@ -71,12 +70,13 @@ class Formulation:
     surveys: dict[int, Survey] = dataclasses.field(default_factory=dict)
     handover: Handover | None = None
     core: Array | None = None
+    scale: float | None = None
 
-    def taking_over(self, handover: Handover, case: Case) -> "Formulation":
+    def taking_over(self, handover: Handover) -> "Formulation":
         """The sensors' own offsets count as known."""
         offsets = np.array([handover.offsets.get(name, 0.0) for name in self.maps.sensor.tolist()])
         change = np.pad(offsets[:, None], ((0, 0), (self.maps.source_map.shape[1], 0)))
-        return replace(self, case=case, maps=self.maps.changed_by(change), handover=handover)
+        return replace(self, maps=self.maps.changed_by(change), handover=handover)
 
     @property
     def with_error(self) -> bool:
@@ -121,7 +121,7 @@ class Formulation:
         return float(stated) if isinstance(stated, int | float) else 0.0
 
     @cached_property
-    def _excess(self) -> Array:
+    def excess(self) -> Array:
         """The readings over what the case says is there anyway, without single spikes."""
         maps, count = self.maps, len(self.observations)
         known = maps.offset + self._stated_background * maps.background
@@ -132,16 +132,13 @@ class Formulation:
     @cached_property
     def size(self) -> float:
         """The range of the readings, or their largest if no background is estimated."""
-        excess, largest = self._excess, float(np.abs(self.observations.filled).max())
+        if self.scale:
+            return self.scale
+        excess, largest = self.excess, float(np.abs(self.observations.filled).max())
         found = np.ptp(excess) if estimates_background(self.case) else np.abs(excess).max()
         # Where known inputs explain the readings, the size is theirs.
         size = max(float(found), float(np.ptp(self.maps.offset[: len(excess)]))) or largest or 1.0
-        return self.handover.size if self.handover else float(f"{size:.4g}")
-
-    def lows(self, parts: int) -> pd.DataFrame:
-        """The level that most readings pass, in each of so many parts of their time and for each sensor."""
-        part = pd.cut(self.observations.time, parts, labels=False)
-        return pd.Series(self._excess).groupby([part, self.observations.sensor]).quantile(0.1).unstack()
+        return float(f"{size:.4g}")
 
     def strengths_of(self, maps: Maps) -> Array:
         """Each source's largest reading of a lasting history of one, and of one at a single node."""
@@ -343,7 +340,7 @@ class Formulation:
         has_level, cap = self._has_state and maps.level is not None, math.inf
         if self._mimics_inlet:
             falls = [
-                self._excess[rows[:3]].mean() - self._excess[rows].min()
+                self.excess[rows[:3]].mean() - self.excess[rows].min()
                 for rows in groups(self.observations.sensor).values()
             ]
             cap = float(f"{max(*falls, PRECISION * self.size):.2g}")
@@ -352,7 +349,7 @@ class Formulation:
         unit = rms(maps.background) if estimates_background(case) else 0.0
         broad = float(f"{BROAD * (np.abs(value).max() or 1) / unit:.2g}") if unit else 0.0
         bounded = self._mimics_inlet, bool(self.observations.censored.any())
-        centre = float(f"{np.median(self._excess) / unit:.3g}") if unit else self._stated_background
+        centre = float(f"{np.median(self.excess) / unit:.3g}") if unit else self._stated_background
         if unit and self.handover and self.handover.background:
             centre, broad = self.handover.background[0], max(self.handover.background[1], 1e-9 * broad)
         return Baseline(None, first, ((mean or 0.0) * has_level, centre), level, broad, bounded)

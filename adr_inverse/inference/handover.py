@@ -23,7 +23,7 @@ class Tuning:
 
 @dataclass(frozen=True)
 class Handover:
-    """`size` is that of the whole record's readings, and `chances` are each source's of any event.
+    """`chances` are each source's of any event.
 
     At the `time`, the background has this mean and sd, unless nothing is known of it, and each sensor reads
     its `offsets` more. From then on it wanders, by an sd over the stretch that has the prior `wander`.
@@ -31,7 +31,6 @@ class Handover:
     Each chain's `transport` is that of the latest stretch with a release.
     """
 
-    size: float
     chances: Array
     time: float
     wander: Size

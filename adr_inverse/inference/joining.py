@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from ..arrays import Array
 from ..bayes import Gaussian
@@ -43,7 +44,7 @@ def joined(
         orders = _orders(totals, lasting / (totals.var((1, 2)) + 1e-300), np.random.default_rng([seed, 13]))
         histories = np.concatenate(
             [
-                np.take_along_axis(part, order[..., None], 1)
+                np.take_along_axis(part, order[..., None, None], 1)
                 for part, order in zip(parts, orders, strict=True)
             ],
             axis=3,
@@ -79,16 +80,24 @@ def _budgets(fits: list[Fit], variances: Array) -> dict[str, Array]:
 
 
 def _orders(totals: Array, lasting: Array, rng: np.random.Generator) -> Array:
-    """Which draw of each stretch goes into each of the record's, like `totals`: (stretches, chains, draws,
-    sources). The `lasting` share of each total's variance is fully correlated between the stretches, by a
-    Gaussian copula. So it does not average out over the record, whether or not it truly lasts."""
+    """Which draw of each stretch goes into each of the record's: (stretches, chains, draws). The `lasting`
+    share of each total's variance is fully correlated between the stretches, by a Gaussian copula to which
+    the draws are matched. So it does not average out over the record, whether or not it truly lasts."""
     share = lasting[:, None, None].clip(0, 1)
     # The least certain stretch keeps its order, and with it the autocorrelation by which chains are judged.
     leader = np.take_along_axis(totals, totals.var((1, 2)).argmax(0)[None, None, None], 0)[0]
     normals = np.sort(rng.standard_normal(leader.shape), axis=1)
     common = np.take_along_axis(normals, _ranks(leader, rng), 1)
     latent = np.sqrt(share) * common + np.sqrt(1 - share) * rng.standard_normal(totals.shape)
-    return np.take_along_axis(_ranks(totals, rng).argsort(-2), _ranks(latent, rng), -2)
+    orders = np.zeros(totals.shape[:3], dtype=int)
+    for order, own, targets in zip(orders, totals, latent, strict=True):
+        scores = (own - own.mean((0, 1))) / (own.std((0, 1)) + 1e-300)
+        # Sources that trade off against each other are uncorrelated first, so that their sum counts too.
+        values, vectors = np.linalg.eigh(np.einsum("cdi,cdj->ij", scores, scores))
+        scores = scores @ (vectors / np.sqrt(values.clip(1e-6 * values.max() + 1e-300)) @ vectors.T)
+        for chain, pair in enumerate(zip(targets, scores, strict=True)):
+            order[chain] = linear_sum_assignment(pair[0] @ pair[1].T, maximize=True)[1]
+    return orders
 
 
 def _ranks(values: Array, rng: np.random.Generator) -> Array:
@@ -139,5 +148,7 @@ def _fit(
         },
         estimates=dict(sorted(estimates.items())),
         predictions=predictions[..., predicted.argsort()],
-        floors=None,
+        floors=None
+        if fits[0].floors is None
+        else by_reading(lambda fit: np.asarray(fit.floors).mean(0))[None],
     )

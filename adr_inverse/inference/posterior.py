@@ -75,7 +75,7 @@ class Fit:
     """The initial state: its level with the background, then its field's scores times `field_sd`."""
     field_sd: float = 1.0
     floors: Array | None = None
-    """For a stretch: draws of each reading's background, with its wander, and of its `baseline`."""
+    """For a long record: draws of each reading's background, with its wander, and of its `baseline`."""
 
 
 @dataclass(frozen=True)

@@ -15,13 +15,13 @@ from ..case import Case
 from ..parallel import Team
 from ..progress import stage, tracked
 from .events import CHANCE_OF_RELEASE
-from .formulation import PRECISION, Formulation
+from .formulation import Formulation
 from .handover import Handover
 from .infer import infer
+from .level import Level
 from .posterior import Posterior
 from .sizes import Size
 
-PARTS = 4  # of a stretch, between which the wander is measured too
 WANDER_FACTOR = 2.0  # one sd of the wander's size, about what the record shows
 CLEAR = 50.0  # times that size: the least that a typical release is expected to read as
 KEPT = 0.9  # the correlation of the scores of the noise's sizes from one stretch to the next
@@ -60,10 +60,17 @@ def infer_stretches(stretches: list[Stretch], team: Team) -> list[dict[str, Post
         lambda own: np.prod(1 / (1 + own / np.arange(1, count + 1))) - 1 + CHANCE_OF_RELEASE, 0, 9
     )
     releases = np.full(len(forms[0].on), weight)
-    first, opening = _opening(forms, releases / (weight + 1))
+    level = Level.of(forms)
+    first, size = level.quietest, forms[0].size
+    offsets = dict.fromkeys(sorted({name for form in forms for name in form.views}), 0.0)
+    wander = Size(level.wander, WANDER_FACTOR)
+    opening = Handover(releases / (weight + 1), forms[first].maps.nodes.mean(), wander, None, offsets)
+    if replace(forms[first], handover=opening).wanders:
+        opening, size = replace(opening, background=level.background), max(size, CLEAR * level.wander)
 
     def inferred(at: int, handover: Handover, number: int) -> dict[str, Posterior]:
-        return infer(forms[at].taking_over(handover, _case(forms[at].case, number)), None, team)[1]
+        form = replace(forms[at], case=_case(forms[at].case, number), scale=size)
+        return infer(form.taking_over(handover), None, team)[1]
 
     found: dict[int, dict[str, Posterior]] = {}
     with stage(f"Inferring the record in {count:,} stretches", quietly=True):
@@ -77,29 +84,6 @@ def infer_stretches(stretches: list[Stretch], team: Team) -> list[dict[str, Post
             found[at] = inferred(at, given[at], at)
             releases += _histories(forms[at], _first(found[at]))[..., stretches[at].own_core].any(2).mean(0)
     return [found[at] for at in range(count)]
-
-
-def _opening(forms: list[Formulation], chances: Array) -> tuple[int, Handover]:
-    """The stretch whose readings are lowest, where a release is least likely to pass for the background; and
-    what the whole record tells it."""
-    counts = np.array([len(form.observations) for form in forms])
-    full = np.flatnonzero(counts >= np.median(counts) / 2)
-    tables = [forms[at].lows(PARTS) for at in full]
-    lows = np.array([table.min().median() for table in tables])
-    within = np.concatenate([table.diff().median(axis=1).dropna() for table in tables])
-    # For a Brownian motion, 1.5 times the median change is the sd, which grows as the root of the time.
-    changes = np.abs(np.diff(lows)), np.sqrt(PARTS) * np.abs(within)
-    size = max(form.size for form in forms)
-    wander = float(f"{max(PRECISION * size, *(1.5 * np.median(own) for own in changes if len(own))):.2g}")
-    first, levels = int(full[lows.argmin()]), tables[lows.argmin()].min()
-    form, offsets = forms[first], dict.fromkeys(sorted({name for form in forms for name in form.views}), 0.0)
-    opening = Handover(size, chances, form.maps.nodes.mean(), Size(wander, WANDER_FACTOR), None, offsets)
-    if not replace(form, handover=opening).wanders:
-        return first, opening
-    # Only a release that differs between the sensors is believed to have gone on even there.
-    sd = 2 * (wander + np.ptp(levels) + np.median(np.abs(np.diff(form.observations.filled))))
-    background = float(f"{levels.min():.5g}"), float(f"{sd:.2g}")
-    return first, replace(opening, size=max(size, CLEAR * wander), background=background)
 
 
 def _case(case: Case, number: int) -> Case:

@@ -21,11 +21,12 @@ SMOOTH = 3.0  # readings in one sd of the sharpest response, from which on no re
 
 
 def spacings(measured: Measured) -> dict[int, float]:
-    """The usual time between each sensor's readings."""
+    """The mean time between each sensor's readings, but for its rare long gaps."""
     found = {}
     for sensor, rows in groups(measured.rows.site).items():
         gaps = np.diff(measured.rows.time[rows])
-        found[sensor] = float(np.median(gaps[gaps > 0])) if gaps.any() else np.inf
+        gaps = gaps[gaps > 0]
+        found[sensor] = float(gaps.clip(0, np.quantile(gaps, 0.98)).mean()) if len(gaps) else np.inf
     return found
 
 

@@ -40,6 +40,7 @@ def assess(site: Site, setting: Setting, posteriors: dict[str, Posterior]) -> Re
     parameters = summaries.keyed_table({key: draws[..., None] for key, draws in numbers.items()})
     found.residuals()
     found.sources(next(iter(tables.values()))[0])
+    found.wander()
     found.search()
     found.model_error(setting.ideal)
     projection = posteriors["projected"].projection if "projected" in posteriors else None

@@ -25,6 +25,7 @@ BLIND_SPOT = 100.0
 EDGE = 0.02  # of a search's box
 GROSS = 10.0  # sds
 POOR_PREDICTION = 2.0
+WANDERED = 10.0  # sds of the noise
 NOTABLE = {SPEED: ("speed", 1.02), DISPERSION: ("dispersion", 1.15)}  # factors, beyond which they are named
 
 
@@ -119,6 +120,19 @@ class Findings:
                     f"{self.when(negative['time'][negative['mean'].idxmin()])}. If it cannot be negative, "
                     "the model is wrong there and so is the history's shape: set nonnegative = true."
                 )
+
+    def wander(self) -> None:
+        """Of a long record's background, if it is large beside the noise and the releases."""
+        fit = self.fit
+        if fit.floors is None or "readings.background.sd" not in fit.estimates:
+            return
+        low, high = np.quantile(level := fit.floors[0], [0.01, 0.99])
+        if high - low > max(WANDERED * np.median(fit.sd), 0.1 * np.ptp(fit.fitted - level)):
+            self.warnings.append(
+                f"The background is taken to wander between {low:.4g} and {high:.4g}. A release that "
+                "changed as slowly would read the same, and is not in the totals. If there may be one, add "
+                "a sensor upstream of the sources, or state readings.background."
+            )
 
     def search(self) -> None:
         search, asked = self.posterior.search, self.site.case.search

@@ -13,11 +13,13 @@ from ..site import Site
 from ..site.averaging import averaged, spacings
 from .model import CHECK_PACE, CHECK_TOLERANCE, Model
 
-WHOLE = {False: 300, True: 4000}  # steps that are taken at once: sampled, and exact for one source
+WHOLE = {False: 400, True: 4000}  # steps that are taken at once: sampled, and exact for one source
 MOST_READINGS = 4000  # that the sampler takes one by one
 MOST_ENTRIES = 1e8  # readings × unknowns, that an exact posterior takes one by one
 MOST_CHOSEN = 10_000  # steps
 
+MOST_REMEMBERED = 50  # steps that responses should last, as far as their width allows
+WORTH = 1.5  # times more steps, for which it is worth leaving the default, or cutting the record
 CORE = 100  # steps of a stretch that are kept, at least
 FORGOTTEN = 1e-3  # of the water at a sensor is older than its memory
 SLOWER = {False: 1.25, True: 2.0}  # than it was found, a flow may be: a steady one, and one that changes
@@ -90,25 +92,18 @@ class Plan:
 
     @classmethod
     def of(cls, site: Site, passage: Passage) -> "Plan":
-        span, steps, exact = float(np.ptp(site.clock.nodes)), len(site.clock.nodes) - 1, is_exact(site)
-        whole = WHOLE[exact] // (max(len(site.unknown_sources), 1) if exact else 1)
-        lengths = [own for name in site.unknown_sources if (own := site.case.sources[name].prior.length)]
-        width, reach = float(passage.widths.min()), passage.memory + 3 * max(lengths, default=0)
-        # Longer steps than these would lose what the readings can tell. Stated steps keep twice the detail.
-        step = max(_spacing(site), width / 2) / (1 + _has_steps(site))
-        step = min(max(step, min(reach / 50, width)), min(lengths, default=np.inf) / 10)
-        if site.case.time and site.case.time.scheme == "exponential":  # another keeps its own steps
-            if _has_steps(site):
-                steps = min(steps, max(math.ceil(span / step), whole))
-            elif _is_separable(site) and span / step > 1.5 * steps:
-                steps = min(round(span / step), MOST_CHOSEN)
-        margin = math.ceil(min(reach / span, 1) * steps) + 2
-        core = max(CORE, 2 * margin)
-        if not (_is_separable(site) and steps > max(whole, 2 * (core + margin))):
-            core = margin = 0
+        exact, sources = is_exact(site), len(site.unknown_sources)
+        whole = WHOLE[True] // max(sources, 1) if exact else WHOLE[False]
+        reach = passage.memory + 3 * max(_prior_lengths(site), default=0)
+        steps = _steps(site, float(passage.widths.min()), reach, whole)
+        margin = math.ceil(min(reach / np.ptp(site.clock.nodes), 1) * steps) + 2
+        plan, core = cls(steps), max(CORE, 2 * margin)
+        if _is_separable(site) and steps > max(whole, 2 * (core + margin)):
+            plan = cls(steps, core, margin)
         count, sensors = len(site.rows) - site.predicted, len(np.unique(site.rows.site))
-        dense = count * steps * len(site.unknown_sources) > MOST_ENTRIES if exact else count > MOST_READINGS
-        return cls(steps, core, margin, dense * steps * max(MOST_READINGS // (2 * sensors * steps), 1))
+        if count * steps * sources > MOST_ENTRIES if exact else count > MOST_READINGS:
+            plan = replace(plan, bins=steps * max(MOST_READINGS // (2 * sensors * steps), 1))
+        return plan
 
     def described(self, site: Site) -> str:
         step = np.ptp(site.clock.nodes) / self.steps
@@ -141,14 +136,32 @@ class Plan:
         return averaged(site, self.bins, passage.widths) if self.bins else site
 
 
+def _steps(site: Site, width: float, reach: float, whole: int) -> int:
+    """For responses of that `width`, which `reach` so far back. So many steps can be taken `whole`."""
+    span, steps, stated = float(np.ptp(site.clock.nodes)), len(site.clock.nodes) - 1, _has_steps(site)
+    if site.case.time and site.case.time.scheme != "exponential":  # its steps define it
+        return steps
+    resolved = max(_spacing(site), width / 2)
+    step = max(resolved / 2 if stated else resolved, min(reach / MOST_REMEMBERED, width))
+    periods = [own.on for own in (*site.case.sources.values(), site.case.search) if own and own.on]
+    lengths = [np.diff(site.clock.periods(on, "on")).min() for on in periods] + _prior_lengths(site)
+    step = min(step, min(lengths, default=np.inf) / 10)
+    if stated:
+        return min(steps, max(math.ceil(span / step), whole))
+    wanted = min(round(span / step), MOST_CHOSEN)
+    if not _is_separable(site) or wanted <= WORTH * steps:
+        return steps
+    return min(wanted, whole) if wanted <= WORTH * whole else wanted
+
+
 def needs_plan(site: Site) -> bool:
-    """Whether the record is one whose plan depends on the `Passage`."""
-    case = site.case
+    """Whether there are so many steps or readings that the `Passage` is worth its solve."""
+    case, steps = site.case, len(site.clock.nodes) - 1
     if not site.measured or site.domain is None or site.weather or case.model_error:
         return False
-    sharpest = Plan.of(site, Passage(np.zeros(1), 0.0))
-    plain = sharpest == Plan(len(site.clock.nodes) - 1) and sharpest.steps <= WHOLE[is_exact(site)]
-    return case.sensors.operator == "point" and not plain
+    # Responses that are sharp and brief would call for the most steps.
+    finest = Plan.of(site, Passage(np.zeros(1), 0.0))
+    return case.sensors.operator == "point" and (finest != Plan(steps) or steps > WHOLE[is_exact(site)])
 
 
 def in_stated_steps(results: Results, site: Site) -> Results:
@@ -172,6 +185,10 @@ def in_stated_steps(results: Results, site: Site) -> Results:
     return replace(results, clock=site.clock, sources=finer.reset_index(drop=True), samples=samples)
 
 
+def _prior_lengths(site: Site) -> list[float]:
+    return [own for name in site.unknown_sources if (own := site.case.sources[name].prior.length)]
+
+
 def _has_steps(site: Site) -> bool:
     return bool(site.case.time and "steps" in site.case.time.model_fields_set)
 
@@ -193,6 +210,6 @@ def _is_separable(site: Site) -> bool:
     case, methods = site.case, site.case.inference.methods
     lasting = case.uncertain() or case.search or case.initial.infer
     constant = any(case.sources[name].constant for name in site.unknown_sources)
-    plain = not {"projected", "best"} & {*methods} and (methods[0] != "approximate" or len(methods) == 1)
+    plain = not {"projected", "best"} & {*methods} and ("approximate" not in methods or len(methods) == 1)
     causal = case.time and case.time.scheme != "galerkin"
     return bool(site.unknown_sources and plain and causal and not (lasting or constant))

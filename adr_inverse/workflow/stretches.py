@@ -57,8 +57,10 @@ def stretches_of(site: Site, model: Model, plan: Plan) -> tuple[Formulation, lis
                 form = replace(form, core=np.isin(np.r_[span], np.r_[joins[at] : joins[at + 1]]))
                 stretches.append(Stretch(form, span, slice(*joins[at : at + 2]), own, owner[own] == at))
     strengths = np.max([own.form.strengths_of(own.form.maps) for own in stretches], axis=0)
-    stretches = [replace(own, form=replace(own.form, strengths=strengths)) for own in stretches]
-    return replace(formulate(site, stretches[0].form.maps, observations), strengths=strengths), stretches
+    scale = max(own.form.size for own in stretches)
+    stretches = [replace(own, form=replace(own.form, strengths=strengths, scale=scale)) for own in stretches]
+    whole = formulate(site, stretches[0].form.maps, observations)
+    return replace(whole, strengths=strengths, scale=scale), stretches
 
 
 def _maps(
