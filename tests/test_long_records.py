@@ -192,7 +192,7 @@ def test_steps_far_finer_than_the_readings_change_nothing():
     )
 
 
-@pytest.mark.parametrize(("gap", "steps"), [(0.1, 1000 / 0.357), (1.25, 800), (2.0, 400), (20.0, 100)])
+@pytest.mark.parametrize(("gap", "steps"), [(0.1, 1000 / 0.357), (1.25, 800), (2.5, 200), (20.0, 100)])
 def test_steps_follow_what_the_readings_resolve(gap, steps):
     """The nearer sensor's response is an inverse Gaussian, whose peak is that of a normal law with an sd of
     0.715."""

@@ -13,7 +13,7 @@ from ..site import Site
 from ..site.averaging import averaged, spacings
 from .model import CHECK_PACE, CHECK_TOLERANCE, Model
 
-WHOLE = {False: 400, True: 4000}  # steps that are taken at once: sampled, and exact for one source
+WHOLE = {False: 300, True: 4000}  # steps that are taken at once: sampled, and exact for one source
 MOST_READINGS = 4000  # that the sampler takes one by one
 MOST_ENTRIES = 1e8  # readings × unknowns, that an exact posterior takes one by one
 MOST_CHOSEN = 10_000  # steps
@@ -151,7 +151,7 @@ def _steps(site: Site, width: float, reach: float, whole: int) -> int:
     wanted = min(round(span / step), MOST_CHOSEN)
     if not _is_separable(site) or wanted <= WORTH * steps:
         return steps
-    return min(wanted, whole) if wanted <= WORTH * whole else wanted
+    return min(wanted, round(whole / WORTH)) if wanted <= WORTH * whole else wanted
 
 
 def needs_plan(site: Site) -> bool:
