@@ -1,5 +1,6 @@
 """Sweeps in a steady flow, where a response is computed once and shifted in time."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -24,6 +25,7 @@ SHIFT = 0.02  # of the run's length
 MOST_VECTORS = 400
 BASIS_BYTES = 2 << 30
 TYPICAL_VECTORS = 128
+BLOCK = 8
 
 
 @dataclass(frozen=True)
@@ -75,13 +77,20 @@ class SteadySweeps:
         self.system, self.scheme, self.grid, self.tolerance = system, scheme, grid, tolerance
         self.shift = SHIFT * float(np.ptp(grid.nodes))
         size = system.mass.getSize()[0]
-        self.batch = int(np.clip(BASIS_BYTES // (8 * TYPICAL_VECTORS * size), system.team.size, 96))
+        self._vectors = TYPICAL_VECTORS
         self.most = (
             0 if full else min(MOST_VECTORS, size + 1, max(2 * BASIS_BYTES // (8 * size), TYPICAL_VECTORS))
         )
         if scheme in NAMED and len(grid.nodes) < 2 * MOST_VECTORS:
             # A step costs one solve and no orthogonalisation, so a short run is cheaper to step.
             self.most = min(self.most, len(grid.nodes)) if len(grid.nodes) > 64 else 0
+
+    def _batches(self, count: int) -> list[slice]:
+        """Of equal size. They grow to a block that repays its solve if the latest bases leave room."""
+        vectors = BASIS_BYTES // (8 * self.system.mass.getSize()[0])
+        room = max(vectors // TYPICAL_VECTORS, min(vectors // self._vectors, BLOCK))
+        pieces = math.ceil(count / np.clip(room, self.system.team.size, 96))
+        return [slice(*ends) for ends in pairwise(np.linspace(0, count, pieces + 1).round().astype(int))]
 
     def forward(self, observer: Observer, drives: Drives, states: Array, snapshots: Any) -> Response:
         """The response to each load and initial state. `snapshots` are time weights for whole fields."""
@@ -129,9 +138,9 @@ class SteadySweeps:
         """The map from the initial state to the readings, by one adjoint sweep per site. Reduced models are
         built and compressed to this `tolerance`."""
         adjoint, sites = self.system.adjoint(), list(observer.rows_by_site)
-        for first in tracked(range(0, len(sites), self.batch), "batches of adjoint sweeps"):
-            rows = [observer.rows_by_site[site] for site in sites[first : first + self.batch]]
-            starts = adjoint.impulse(observer.probes[sites[first : first + self.batch]].toarray())
+        for some in tracked(self._batches(len(sites)), "batches of adjoint sweeps"):
+            rows = [observer.rows_by_site[site] for site in sites[some]]
+            starts = adjoint.impulse(observer.probes[sites[some]].toarray())
             weights = [observer.weights[index] for index in rows]
             few = not self.most and len(np.unique(observer.weights.indices)) <= SPARE_FIELDS
             for own in (
@@ -153,12 +162,12 @@ class SteadySweeps:
         def trial(rates: Array, load: Array, histories: Array = pair) -> Array:
             return evolve(self.scheme, self.grid, rates, np.zeros(len(load)), load, histories)
 
-        for first in range(0, len(loads), self.batch):
-            batch = loads[first : first + self.batch]
+        for some in self._batches(len(loads)):
+            batch = loads[some]
             lifts = system.lifts(batch)
             starts = system.impulse(batch - system.times_stiffness(lifts))
             models = self._reduce(system, starts, [trial] * len(batch), self.tolerance, probes)
-            for index, (load, lift, model) in enumerate(zip(batch, lifts, models, strict=True), first):
+            for index, (load, lift, model) in enumerate(zip(batch, lifts, models, strict=True), some.start):
                 own = ledger and replace(ledger, supplied=ledger.supplied[index])
                 if model is None:
                     yield self._marched_kernel(system, load, lift, histories, own)
@@ -217,13 +226,13 @@ class SteadySweeps:
                 weight @ evolve(self.scheme, self.grid, rates, start, 0 * start, silence)[:, 0]
             )
 
-        for first in tracked(range(0, len(starts), self.batch), "batches of sweeps"):
-            batch, chosen = starts[first : first + self.batch], weights[first : first + self.batch]
+        for some in tracked(self._batches(len(starts)), "batches of sweeps"):
+            batch, chosen = starts[some], weights[some]
             trials = [trial_for(weight) for weight in chosen]
             models = self._reduce(system, batch, trials, tolerance or self.tolerance)
             failed = [at for at, model in enumerate(models) if model is None]
             marched = iter(self._marched_decays(system, batch[failed], [chosen[at] for at in failed]))
-            for own, trial in zip(rows[first:], trials, strict=False):
+            for own, trial in zip(rows[some], trials, strict=True):
                 if (model := models.pop(0)) is None:
                     yield Factored(own, *next(marched))
                 elif tolerance:
@@ -263,6 +272,8 @@ class SteadySweeps:
             return [None] * len(starts)
         models = krylov.reduce(system, starts, trials, self.shift, self.most, tolerance, probes)
         log.debug("Reduced models of sizes %s", [model and len(model.basis) for model in models])
+        sizes = [len(model.basis) if model else self.most for model in models]
+        self._vectors = max(*sizes, TYPICAL_VECTORS // 4)
         if all(model is None for model in models):
             log.info("  no basis of %d vectors is accurate enough: stepping in time instead", self.most)
             self.most = 0

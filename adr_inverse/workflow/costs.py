@@ -11,7 +11,7 @@ from .plan import Plan, is_exact
 LIBRARIES = 2.6e8  # bytes
 SAMPLER = 1e8  # bytes of Numba and its compiled loops
 PER_READING = 420  # bytes, while its table is read
-SWEEP = {1: 2e-5, 2: 9e-6, 3: 6e-5}  # seconds for each unknown, in a steady flow
+SWEEP = {1: 2e-5, 2: 9e-6, 3: 6e-5}  # seconds for each of 200,000 unknowns, in a steady flow
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,11 @@ class Costs:
         if site.changes:
             seconds = max(plan.steps, 25) * (4e-3 + 2e-5 * size) * (runs + bool(adjoints))
         else:
-            seconds = (0.03 + SWEEP[dimension] * size * loads) * runs + SWEEP[dimension] * size * adjoints
+            sweep = SWEEP[dimension] * size * max(size / 2e5, 0.03) ** 0.3
+            seconds = (0.03 + sweep * loads) * runs + sweep * adjoints
             if finer <= LARGEST_CHECK[dimension]:
                 memory += sizes.mesh_bytes(case, vertices, dimension, site.degree + 1) / 2
-                seconds += SWEEP[dimension] * finer * loads
+                seconds += sweep * finer / size * loads
         return cls(memory, seconds + 3e-5 * sizes.viscous_unknowns(case, vertices, dimension))
 
     def require(self, site: Site) -> None:
