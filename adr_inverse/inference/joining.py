@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from ..arrays import Array
 from ..bayes import Gaussian
@@ -83,6 +82,8 @@ def _orders(totals: Array, lasting: Array, rng: np.random.Generator) -> Array:
     """Which draw of each stretch goes into each of the record's: (stretches, chains, draws). The `lasting`
     share of each total's variance is fully correlated between the stretches, by a Gaussian copula to which
     the draws are matched. So it does not average out over the record, whether or not it truly lasts."""
+    from scipy.optimize import linear_sum_assignment
+
     share = lasting[:, None, None].clip(0, 1)
     # The least certain stretch keeps its order, and with it the autocorrelation by which chains are judged.
     leader = np.take_along_axis(totals, totals.var((1, 2)).argmax(0)[None, None, None], 0)[0]

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import brentq
 
 from ..arrays import Array, groups
 from ..case import Case
@@ -53,6 +52,8 @@ def _in_turn(count: int, first: int) -> Iterator[tuple[int, int]]:
 
 def infer_stretches(stretches: list[Stretch], team: Team) -> list[dict[str, Posterior]]:
     """Each one's posteriors."""
+    from scipy.optimize import brentq
+
     forms, count = [own.form for own in stretches], len(stretches)
     # The share of the stretches with a release has a Beta(weight, 1) prior, under which the whole record has
     # none as often as a short one.

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.ndimage import median_filter
 
 from ..arrays import Array, groups
 from ..case.inputs import Rows
@@ -33,6 +32,8 @@ def spacings(measured: Measured) -> dict[int, float]:
 def spike_scores(measured: Measured, widths: Array) -> Array:
     """Each reading's distance from the median of seven, in sds of the noise about it. Zero at a sensor whose
     responses, with an sd of `widths`, could be as brief as a spike."""
+    from scipy.ndimage import median_filter
+
     scores, spacing = np.zeros(len(measured.value)), spacings(measured)
     for sensor, rows in groups(measured.rows.site).items():
         values = measured.value[rows := rows[~measured.censored[rows]]]

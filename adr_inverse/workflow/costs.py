@@ -52,10 +52,11 @@ class Costs:
             seen = nodes * min(sources + 2 * bool(case.search), 4)
             sweep = 4e-3 + 4e-8 * own_rows * (min(seen, 20) if site.weather else seen + min(fields, 150))
             sweeps = case.inference.samples * (0.6 * stretches if plan.core else 2)
-            seconds = sweeps * sweep * (1 + len(case.uncertain()) / 2 + 2 * bool(case.search))
-            memory += SAMPLER + 8 * (
-                4 * nodes**2 + 10 * case.inference.samples * sources * len(site.clock.nodes)
+            seconds = (
+                sweeps * sweep * (0.9 + sources / 10 + len(case.uncertain()) / 2 + 2 * bool(case.search))
             )
+            draws = case.inference.samples * sources * (8 * plan.steps + 2 * len(site.clock.nodes))
+            memory += SAMPLER + 8 * (4 * nodes**2 + draws)
         peak = LIBRARIES + max(PER_READING * read, solves.bytes + memory)
         return cls(peak, 2.5 + 5e-6 * read + solves.seconds + seconds * len(case.inference.methods))
 
