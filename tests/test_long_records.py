@@ -80,6 +80,7 @@ LOG = pd.DataFrame({"time": np.arange(0, 431, 10), "vx": 1 + 0.3 * np.sin(np.ara
     "changes",
     [
         {},
+        {"sensors.window": 30},
         {"sources.dose": {"centre": [1], "width": 0.2, "known": DOSE}, "sensors.window": 0.4},
         {"flow": {"kind": "log", "path": LOG}, "inference.discrepancy": False, "initial.known": 0},
     ],
@@ -93,7 +94,7 @@ def test_the_stretches_maps_are_the_band_of_the_whole(changes):
     model = Model(site, team)
     whole, chosen = model.maps(with_error=False), plan.Plan.of(site, plan.Passage.of(model))
     stretches, kept = stretches_of(site, model, chosen)[1], np.zeros(len(site.rows))
-    assert len(stretches) == 4 and [*np.r_[*(own.core for own in stretches)]] == [*range(431)]
+    assert len(stretches) >= 3 and [*np.r_[*(own.core for own in stretches)]] == [*range(431)]
     for own in stretches:
         band = np.zeros((len(own.rows), 431))
         band[:, own.nodes] = own.form.maps.source_map
@@ -211,3 +212,20 @@ def test_a_long_known_history_reads_as_its_closed_form():
     found = adr.simulate(adr.Case(**tables, initial={"known": 0})).readings.query("sensor == 's4'")
     exact = long_records.transported(np.interp(times, times[::60], made.history[::60]), 15.0)
     assert np.allclose(found["value"], exact[15::15], atol=0.02)
+
+
+def test_check_expects_a_long_record_to_cost_in_proportion_to_its_length():
+    def expected(end):
+        times = np.arange(0.1, end, 0.1)
+        return adr.check(reach(end, pd.DataFrame({"time": times, "a": 1, "b": 2})))
+
+    short, long = expected(1000), expected(10_000)
+    assert 5 < long.seconds / short.seconds < 12 and long.memory_bytes < 2**30
+    assert "in stretches of 100, as means" in str(long)
+
+
+def test_a_long_record_that_must_be_whole_is_refused_before_it_fills_the_memory():
+    times = np.arange(0.5, 20_000, 0.5)
+    case = reach(20_000, pd.DataFrame({"time": times, "a": 1, "b": 2}), **{"sources.s.constant": True})
+    with pytest.raises(adr.InputError, match=r"too big for memory.*20,000 steps.*time.steps"):
+        adr.run(case)

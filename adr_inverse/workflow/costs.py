@@ -15,6 +15,20 @@ SWEEP = {1: 2e-5, 2: 9e-6, 3: 6e-5}  # seconds for each of 200,000 unknowns, in 
 
 
 @dataclass(frozen=True)
+class Shape:
+    """Of the maps of each of the `stretches`. `fields` are the directions of the initial state, and `numbers`
+    the uncertain ones that take a solve."""
+
+    stretches: int
+    rows: float
+    nodes: int
+    sources: int
+    fields: float
+    variants: int
+    numbers: int
+
+
+@dataclass(frozen=True)
 class Costs:
     """The peak memory, and the time on one core."""
 
@@ -25,51 +39,58 @@ class Costs:
     def of(cls, site: Site, job: str, plan: Plan | None = None) -> "Costs":
         """`site` is as it was read, before any `plan` is applied."""
         case, plan, read = site.case, plan or Plan(len(site.clock.nodes) - 1), len(site.rows)
-        sensors, sources = len(site.sites), len(site.unknown_sources) * (job != "simulate")
-        rows = min(read, sensors * plan.bins + site.predicted) if plan.bins else read
-        exact = job != "run" or is_exact(site)
-        stretches = math.ceil(plan.steps / plan.core) if plan.core else 1
+        exact, sensors = job != "run" or is_exact(site), len(site.sites)
         nodes = plan.core + 2 * plan.margin if plan.core else plan.steps + 1
-        columns, own_rows = nodes * (sources + bool(case.search)), rows * nodes / (plan.steps + 1)
+        rows = min(read, sensors * plan.bins + site.predicted) if plan.bins else read
         hidden = case.initial.known is None and job != "simulate" and not site.weather
-        fields = min(own_rows, 35 * min(sensors, MOST_ADJOINT_SITES)) * hidden
-        variants = 0 if exact else len(transport_errors(case, False)[:2]) * (1 + site.changes)
-        solves = (
-            cls._of_solves(site, plan, fields, variants) if site.domain and not site.weather else cls(0, 0)
+        shape = Shape(
+            stretches=math.ceil(plan.steps / plan.core) if plan.core else 1,
+            rows=rows * nodes / (plan.steps + 1),
+            nodes=nodes,
+            sources=len(site.unknown_sources) * (job != "simulate") + bool(case.search),
+            fields=min(rows, 35 * min(sensors, MOST_ADJOINT_SITES)) * hidden,
+            variants=0 if exact else len(transport_errors(case, False)[:2]) * (1 + site.changes),
+            numbers=len(case.uncertain()) - len(case.uncertain_places()),
         )
-        # Copies of the maps: their variants, the emulator's points, and the algebra's own.
-        copies = (
-            6
-            + 3 * variants
-            + 20 * (len(case.uncertain()) - len(case.uncertain_places())) * (not site.weather)
+        solves = cls._of_solves(site, plan.steps, shape) if site.domain and not site.weather else cls(0, 0)
+        inference = cls._of_exact(shape) if exact else cls._of_sampler(site, plan.steps, shape)
+        inference = inference if job in ("run", "design") else cls(0, 0)
+        # Copies of the maps: the algebra's own, the variants, the emulator's points and the other stretches.
+        copies = 6 + 3 * shape.variants + 20 * shape.numbers * (not site.weather) + 5 * (shape.stretches - 1)
+        maps = 8 * shape.rows * (shape.nodes * shape.sources * copies + 3 * shape.fields)
+        return cls(
+            LIBRARIES + max(PER_READING * read, solves.bytes + maps + inference.bytes),
+            2.5 + 5e-6 * read + solves.seconds + inference.seconds * len(case.inference.methods),
         )
-        memory = 8 * (own_rows * (columns * copies + 3 * fields) + rows * columns * 5 * bool(plan.core))
-        if exact:
-            unknowns = (columns + fields) * (job in ("run", "design"))
-            memory += 8 * 12 * columns**2 * (job in ("run", "design"))
-            seconds = stretches * (2e-10 * own_rows + 4e-10 * unknowns) * unknowns**2
-        else:
-            seen = nodes * min(sources + 2 * bool(case.search), 4)
-            sweep = 4e-3 + 4e-8 * own_rows * (min(seen, 20) if site.weather else seen + min(fields, 150))
-            sweeps = case.inference.samples * (0.6 * stretches if plan.core else 2)
-            seconds = (
-                sweeps * sweep * (0.9 + sources / 10 + len(case.uncertain()) / 2 + 2 * bool(case.search))
-            )
-            draws = case.inference.samples * sources * (8 * plan.steps + 2 * len(site.clock.nodes))
-            memory += SAMPLER + 8 * (4 * nodes**2 + draws)
-        peak = LIBRARIES + max(PER_READING * read, solves.bytes + memory)
-        return cls(peak, 2.5 + 5e-6 * read + solves.seconds + seconds * len(case.inference.methods))
 
     @classmethod
-    def _of_solves(cls, site: Site, plan: Plan, fields: float, variants: int) -> "Costs":
+    def _of_exact(cls, shape: Shape) -> "Costs":
+        columns = shape.nodes * shape.sources
+        unknowns = columns + shape.fields
+        return cls(
+            8 * 12 * columns**2, shape.stretches * (2e-10 * shape.rows + 4e-10 * unknowns) * unknowns**2
+        )
+
+    @classmethod
+    def _of_sampler(cls, site: Site, steps: int, shape: Shape) -> "Costs":
+        case, samples = site.case, site.case.inference.samples
+        columns = 20 if site.weather else shape.nodes * min(shape.sources, 4) + min(shape.fields, 150)
+        effort = 0.9 + shape.sources / 10 + len(case.uncertain()) / 2 + 2 * bool(case.search)
+        sweeps = samples * (0.45 * shape.stretches if shape.stretches > 1 else 2)
+        draws = samples * shape.sources * (8 * steps + 2 * len(site.clock.nodes))
+        seconds = sweeps * effort * (4e-3 + 4e-8 * shape.rows * columns)
+        return cls(SAMPLER + 8 * (4 * shape.nodes**2 + draws), seconds)
+
+    @classmethod
+    def _of_solves(cls, site: Site, steps: int, shape: Shape) -> "Costs":
         case, (vertices, dimension) = site.case, site.mesh.points.shape
         size, finer = (sizes.unknowns(vertices, dimension, site.degree + more) for more in (0, 1))
-        loads, numbers = len(case.sources) + 1, len(case.uncertain()) - len(case.uncertain_places())
-        adjoints = min(len(site.sites), MOST_ADJOINT_SITES) * (bool(fields) + bool(case.search))
-        memory = sizes.mesh_bytes(case, vertices, dimension, site.degree) + 8 * size * fields
-        runs = 1 + variants + 12 * numbers**2
+        loads = len(case.sources) + 1
+        adjoints = min(len(site.sites), MOST_ADJOINT_SITES) * (bool(shape.fields) + bool(case.search))
+        memory = sizes.mesh_bytes(case, vertices, dimension, site.degree) + 8 * size * shape.fields
+        runs = 1 + shape.variants + 12 * shape.numbers**2
         if site.changes:
-            seconds = max(plan.steps, 25) * (4e-3 + 2e-5 * size) * (runs + bool(adjoints))
+            seconds = max(steps, 25) * (4e-3 + 2e-5 * size) * (runs + bool(adjoints))
         else:
             sweep = SWEEP[dimension] * size * max(size / 2e5, 0.03) ** 0.3
             seconds = (0.03 + sweep * loads) * runs + sweep * adjoints

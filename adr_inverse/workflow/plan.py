@@ -94,7 +94,7 @@ class Plan:
     def of(cls, site: Site, passage: Passage) -> "Plan":
         exact, sources = is_exact(site), len(site.unknown_sources)
         whole = WHOLE[True] // max(sources, 1) if exact else WHOLE[False]
-        reach = passage.memory + 3 * max(_prior_lengths(site), default=0)
+        reach = passage.memory + float(site.rows.window.max()) + 3 * max(_prior_lengths(site), default=0)
         steps = _steps(site, float(passage.widths.min()), reach, whole)
         margin = math.ceil(min(reach / np.ptp(site.clock.nodes), 1) * steps) + 2
         plan, core = cls(steps), max(CORE, 2 * margin)

@@ -1,6 +1,7 @@
 """A long record as overlapping stretches, each with maps of its own. Together those are the band of the whole
 record's maps, in which all else has died out."""
 
+import math
 from collections import defaultdict
 from dataclasses import replace
 
@@ -20,26 +21,13 @@ from .setting import formulate, observe
 
 def stretches_of(site: Site, model: Model, plan: Plan) -> tuple[Formulation, list[Stretch]]:
     """The formulation has all of the readings, but only the first stretch's maps."""
-    nodes, rows, count = site.clock.nodes, site.rows, len(site.rows) - site.predicted
-    observations = observe(site, None, np.zeros(len(rows)))
+    count, observations = len(site.rows) - site.predicted, observe(site, None, np.zeros(len(site.rows)))
     length = plan.core + 2 * plan.margin
     # The first stretch has no margin before it, and the last none after it.
-    pieces = -(-(plan.steps - 2 * plan.margin) // plan.core)
+    pieces = math.ceil((plan.steps - 2 * plan.margin) / plan.core)
     firsts = np.linspace(0, plan.steps - length, pieces).round().astype(int)
-    joins = np.r_[0, firsts[1:] + plan.margin, len(nodes)]
-    middles = rows.time - rows.window / 2
-    order, owner = np.argsort(middles), (nodes[joins[1:-1]] - site.clock.slack).searchsorted(middles)
-    bounds = middles[order].searchsorted(
-        np.c_[nodes[joins[:-1]], nodes[firsts + length]] + site.clock.slack * np.array([-1, 1])
-    )
-    members = []
-    for at, (start, stop) in enumerate(bounds):
-        own, ends = np.sort(order[start:stop]), nodes[[firsts[at], firsts[at] + length]]
-        inside = replace(site.clock, nodes=ends)
-        within = inside.covers(rows.time[own]) & inside.covers(rows.time[own] - rows.window[own])
-        own = own[within & ((own < count) | (owner[own] == at))]
-        # Where nothing was read, another time's reading stands in, and sees no history.
-        members.append(own if (own < count).any() else np.r_[np.abs(middles[:count] - ends[0]).argmin(), own])
+    joins = np.r_[0, firsts[1:] + plan.margin, plan.steps + 1]
+    owner, members = _members(site, *site.clock.nodes[[firsts, joins[:-1], firsts + length]])
     # With a steady flow and no known history, all but the first have the same responses.
     alike = not site.changes and len(site.unknown_sources) == len(site.case.sources)
     shared = defaultdict(list)
@@ -61,6 +49,26 @@ def stretches_of(site: Site, model: Model, plan: Plan) -> tuple[Formulation, lis
     stretches = [replace(own, form=replace(own.form, strengths=strengths, scale=scale)) for own in stretches]
     whole = formulate(site, stretches[0].form.maps, observations)
     return replace(whole, strengths=strengths, scale=scale), stretches
+
+
+def _members(site: Site, starts: Array, joins: Array, ends: Array) -> tuple[Array, list[Array]]:
+    """The stretch that keeps each row, and the rows of each stretch. Its readings begin where its core does,
+    at its one of the `joins`, since earlier ones would remember what came before its start."""
+    rows, count, slack = site.rows, len(site.rows) - site.predicted, site.clock.slack
+    middles = rows.time - rows.window / 2
+    order, owner, members = np.argsort(middles), (joins[1:] - slack).searchsorted(middles), []
+    firsts, lasts = middles[order].searchsorted(joins - slack), middles[order].searchsorted(ends + slack)
+    for at in range(len(joins)):
+        own = np.sort(order[firsts[at] : lasts[at]])
+        within = (rows.time[own] <= ends[at] + slack) & (
+            rows.time[own] - rows.window[own] >= starts[at] - slack
+        )
+        own = own[within & ((own < count) | (owner[own] == at))]
+        # Where nothing was read, another time's reading stands in, and sees no history.
+        members.append(
+            own if (own < count).any() else np.r_[np.abs(middles[:count] - starts[at]).argmin(), own]
+        )
+    return owner, members
 
 
 def _maps(
