@@ -46,9 +46,11 @@ def ranks(share: float) -> None:
         "Two ranks against one",
         ["Vertices", "One rank, s", "Two ranks, s", "Speed-up", "MB, one", "MB, each of two"],
     )
-    for vertices in (2000, int(share * 250_000)):
-        one, two = (run(count, vertices=vertices) for count in (1, 2))
-        count = float(one.last_line.split()[1])
+    sampled = {"sources.leak.prior": None}
+    for vertices, changes in ((2000, {}), (2000, sampled), (int(share * 250_000), {})):
+        run(2, vertices=2000, changes=changes)  # compiles
+        one, two = (run(count, vertices=vertices, changes=changes) for count in (1, 2))
+        count = f"{int(one.last_line.split()[1]):,}" + ", sampled" * bool(changes)
         row(count, one.seconds, two.seconds, one.seconds / two.seconds, one.megabytes, two.megabytes)
 
 
