@@ -229,3 +229,10 @@ def test_a_long_record_that_must_be_whole_is_refused_before_it_fills_the_memory(
     case = reach(20_000, pd.DataFrame({"time": times, "a": 1, "b": 2}), **{"sources.s.constant": True})
     with pytest.raises(adr.InputError, match=r"too big for memory.*20,000 steps.*time.steps"):
         adr.run(case)
+
+
+@pytest.mark.parametrize("methods", [["marginal", "approximate"], ["projected"], ["joint", "enhanced"]])
+def test_only_methods_that_share_a_background_are_taken_in_stretches(methods):
+    readings = pd.DataFrame({"time": np.arange(1.0, 900), "a": 1, "b": 2})
+    found = str(adr.check(reach(900, readings, **{"inference.methods": methods})))
+    assert ("in stretches" in found) == ("joint" in methods)
