@@ -10,6 +10,7 @@ from scipy import integrate, special, stats
 
 import adr_inverse as adr
 from adr_inverse.assembly.surface_layer import crosswind_integrals, fading
+from adr_inverse.inference.priors import Priors
 from adr_inverse.inference.turbulence import Turbulence
 from adr_inverse.parallel import Team
 from adr_inverse.pde.columns import vertical_modes
@@ -165,7 +166,7 @@ def test_bad_input_is_named(changes, words):
 
 def test_shared_errors_match_their_dense_form():
     site, rng = prepare(SITE, "run", Team()), np.random.default_rng(0)
-    noise = Setting.of(site, model_of(site, Team())).form.noise()
+    noise = Priors(Setting.of(site, model_of(site, Team())).form).noise()
     assert isinstance(noise, Turbulence)
     given, signal = dict(zip(noise.keys, rng.uniform(0.5, 1, 13), strict=True)), rng.normal(size=(12, 2))
     given |= {key: 200 * value for key, value in given.items() if key.endswith("length")}

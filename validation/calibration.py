@@ -17,6 +17,7 @@ from scipy import stats
 import adr_inverse as adr
 from adr_inverse.inference import noise
 from adr_inverse.inference.emulator import Emulator
+from adr_inverse.inference.priors import Priors
 from adr_inverse.inference.sampler import sample, warm_up
 from adr_inverse.parallel import Team
 from adr_inverse.site import prepare
@@ -47,7 +48,7 @@ def model():
     site = prepare(CASE, "run", team)
     setting = Setting.of(site, Model(replace(site, case=CASE.nominal()), team))
     form = replace(setting.form, maps=setting.physics.complete_at(np.zeros(1)))
-    return form.model(Emulator(setting.physics, form.coding, team, np.random.default_rng(0)))
+    return Priors(form).model(Emulator(setting.physics, form.coding, team, np.random.default_rng(0)))
 
 
 def rank(truth, draws, rng):

@@ -16,6 +16,7 @@ from .formulation import Formulation
 from .linear import Linear
 from .mapped import DISPERSION_SCALE, SPEED_SCALE, design_matrix
 from .posterior import Fit, Law, Posterior, accuracy_factors
+from .priors import Priors
 from .sampler import CHAINS
 
 DRAWS = 250  # for each chain of posterior.nc
@@ -24,8 +25,9 @@ HISTORIES = 24  # drawn from the prior, to turn a change of the maps into an err
 
 def _linear(form: Formulation, learned: Sequence[Array], noise: Any, rng: np.random.Generator) -> Linear:
     """With every size at its median, and the `learned` changes as Gaussian errors."""
-    blocks, design = [term.block(np.zeros(term.dimension)) for term in form.terms], design_matrix(form.maps)
-    linear = Linear.of(design, blocks, form.field[1].median * form.field[0], form.values, noise)
+    priors = Priors(form)
+    blocks, design = [term.block(np.zeros(term.dimension)) for term in priors.terms], design_matrix(form.maps)
+    linear = Linear.of(design, blocks, priors.field[1].median * priors.field[0], form.values, noise)
     columns = [
         change @ np.c_[linear.prior.sample(rng, HISTORIES), np.ones(HISTORIES)].T / np.sqrt(HISTORIES)
         for change in learned
@@ -38,7 +40,7 @@ def expected_problem(form: Formulation, signal: Array) -> bayes.Problem:
 
     The sensors' errors, the speed and the dispersion are each one prior sd above their medians.
     """
-    learned, noise = list(form.learned), form.noise()
+    learned, noise = list(form.learned), Priors(form).noise()
     for name, scale in (("faster", SPEED_SCALE), ("wider", DISPERSION_SCALE)):
         if (change := form.maps.change(name)) is not None:
             learned.append(change * scale * np.sinh(1) / np.log(np.prod(VARIANTS[name])))
@@ -63,7 +65,7 @@ def exact_posterior(form: Formulation, with_fit: bool) -> Posterior:
         periods,
         np.nan if projection else law.log_evidence,
         None if form.accuracy else law,
-        _fit(form, linear, whole, periods.matrix, form.field[1].median) if with_fit else None,
+        _fit(form, linear, whole, periods.matrix, Priors(form).field[1].median) if with_fit else None,
         projection,
     )
 

@@ -12,13 +12,15 @@ from ..progress import stage
 from .convergence import HISTORY_R_HAT, Mixing
 from .emulator import ALLOWED_ERROR, WORST_ERROR, Emulator, Physics, find_modes
 from .exact import exact_posterior
-from .formulation import OUTSIDE, Formulation
+from .formulation import Formulation
 from .found import monitored
 from .locating import locate
 from .posterior import Posterior, accuracy_factors
+from .priors import Priors
 from .sampled import linear_at, sampled_posterior
 from .sampler import CHAINS, Sample, advance, sample, typical, warm_up, warm_up_briskly
 from .sizes import Size
+from .surveying import OUTSIDE, displaced, placed, surveyed
 
 SAME_MODEL = {"joint": "marginal", "enhanced": "marginal"}
 DISTINCT = 6.0  # sds between two modes
@@ -67,7 +69,7 @@ def _draw(form: Formulation, physics: Physics | None, team: Team) -> tuple[Formu
     seed = [form.case.inference.seed, 6]
     if form.handover:  # with no extension, so that a record's cost follows from its length
         with stage("Sampling"):
-            warm = warm_up_briskly(form.model(), form.handover, seed, team)
+            warm = warm_up_briskly(Priors(form).model(), form.handover, seed, team)
             return (
                 form,
                 advance(warm.model, warm.chains, -(-form.case.inference.samples // CHAINS), team),
@@ -84,16 +86,16 @@ def _draw(form: Formulation, physics: Physics | None, team: Team) -> tuple[Formu
         form = replace(form, strengths=np.quantile(strengths, 0.75, axis=0), coded=form.coding)
     if form.places.of:
         with stage("Surveying the places"):
-            form = form.surveyed(emulator)
-            modes = locate(form.model(emulator), seed, team)
+            form = surveyed(form, emulator)
+            modes = locate(Priors(form).model(emulator), seed, team)
     if physics and emulator:
         with stage("Searching for the uncertain numbers"):
-            modes = find_modes(form.model(emulator), emulator, modes, seed, team)
+            modes = find_modes(Priors(form).model(emulator), emulator, modes, seed, team)
         form = replace(form, maps=physics.complete_at(modes[0][physics.numbers]))
     with stage("Sampling"):
         starts = [modes[at % len(modes)] if modes else np.zeros(0) for at in range(CHAINS)]
-        found = warm_up(form.model(emulator), starts, seed, team)
-        modes, form = _distinct(modes, found), form.placed(found.model, typical(found)[1].state)
+        found = warm_up(Priors(form).model(emulator), starts, seed, team)
+        modes, form = _distinct(modes, found), placed(form, found.model, typical(found)[1].state)
         for _ in range(3):
             if not emulator or emulator.refine(found) <= ALLOWED_ERROR:
                 break
@@ -123,7 +125,7 @@ def _sample(form: Formulation, warm: Sample, team: Team, modes: Sequence[Array] 
     def enough(found: Sample) -> bool:
         histories = found.stacked(lambda draw: draw.coefficients[: totals.shape[1]])
         histories *= accuracy_factors(form.accuracy, histories.shape[:2], form.case.inference.seed)
-        numbers = form.displaced(found.stacked(lambda draw: draw.state.transport[: responses.numbers]))
+        numbers = displaced(form, found.stacked(lambda draw: draw.state.transport[: responses.numbers]))
         return not (
             Mixing.of(numbers).failures(ess=wanted).any()
             or Mixing.of(np.dstack([histories @ totals.T, monitored(form, found)]))

@@ -21,7 +21,9 @@ from .handover import WANDER_MODES, Tuning
 from .linear import Linear
 from .model import Draw, Model, State
 from .posterior import Fit, Law, Posterior, accuracy_factors
+from .priors import Priors
 from .sampler import Sample, typical
+from .surveying import displaced
 
 FITTED_DRAWS = 100
 LINEAR_DRAWS = 12
@@ -33,7 +35,7 @@ def sampled_posterior(form: Formulation, found: Sample, with_fit: bool) -> Poste
     periods, noise = form.periods, np.concatenate(found.stacked(lambda draw: draw.state.noise))
     return Posterior(
         histories * accuracy_factors(form.accuracy, histories.shape[:2], form.case.inference.seed),
-        form.displaced(found.stacked(lambda draw: draw.state.transport[: responses.numbers])),
+        displaced(form, found.stacked(lambda draw: draw.state.transport[: responses.numbers])),
         periods,
         _log_evidence(found) if form.method != "projected" and not found.model.slots else np.nan,
         fit=_fit(form, found, histories, periods.matrix) if with_fit else None,
@@ -58,6 +60,7 @@ def linear_at(model: Model, chain: Chain, draw: Draw) -> Linear:
 
 def _fit(form: Formulation, found: Sample, histories: Array, weights: Array) -> Fit:
     model, noise, totals, floors = found.model, found.model.noise, histories @ weights.T, []
+    has_background = Priors(form).baseline.background
     fewer = 3 if form.handover else 1
     pairs, sums = found.thinned(FITTED_DRAWS // fewer), np.zeros((3, model.count))
     for chain, draw in pairs:
@@ -67,7 +70,7 @@ def _fit(form: Formulation, found: Sample, histories: Array, weights: Array) -> 
         pull = covariance.solve(noise.observations.value - mean)[:, None]
         level, gains = (covariance.process_times(each, pull)[:, 0] for each in ((DRIFT, OFFSETS), GAINS))
         sums += mean + level + gains, noise.scatter(sizes, signal, covariance), level
-        if form.handover and form.baseline.background:
+        if form.handover and has_background:
             wander = slice(-WANDER_MODES if form.wanders else len(given.field), None)
             wandered = model.field[: model.count, wander] @ given.field[wander] * given.field_sd
             floors.append(draw.coefficients[-2] + wandered + level)
@@ -92,7 +95,7 @@ def _fit(form: Formulation, found: Sample, histories: Array, weights: Array) -> 
         budgets=_budgets(found, totals, np.mean(budgets, axis=0)),
         estimates=_estimates(form, found),
         predictions=_predictions(found, form.case.inference.seed),
-        start=_whole_state(starts, form.field_directions, field_sd) if starts else None,
+        start=_whole_state(starts, Priors(form).field_directions, field_sd) if starts else None,
         field_sd=field_sd,
         floors=np.array(floors) if floors else None,
     )
@@ -138,7 +141,7 @@ def _budgets(found: Sample, totals: Array, within: Array) -> dict[str, Array]:
 def _estimates(form: Formulation, found: Sample) -> dict[str, Law]:
     model, noise = found.model, found.model.noise
     unit = math.sqrt(np.median(noise.observations.covariance.diagonal()))
-    baseline, field = form.baseline, "readings.background.sd" if form.wanders else "initial.prior.sd"
+    baseline, field = Priors(form).baseline, "readings.background.sd" if form.wanders else "initial.prior.sd"
 
     def values(draw: Draw) -> dict[str, float]:
         state, sizes = draw.state, draw.sizes.copy()

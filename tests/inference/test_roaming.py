@@ -7,7 +7,9 @@ import pytest
 
 import adr_inverse as adr
 from adr_inverse.inference.found import grouped
+from adr_inverse.inference.priors import Priors
 from adr_inverse.inference.sampler import sample, warm_up
+from adr_inverse.inference.surveying import surveyed
 from adr_inverse.parallel import Team
 from adr_inverse.site import prepare
 from adr_inverse.workflow.air import model_of
@@ -37,7 +39,7 @@ def features(model, state, coefficients):
 def test_births_deaths_splits_and_jumps_match_importance_sampling_from_the_prior(constant):
     team, rng = Team().alone(), np.random.default_rng(0)
     site = prepare(REACH.replace({"search.constant": constant}), "run", team)
-    model = Setting.of(site, model_of(site, team)).form.surveyed(None).model()
+    model = Priors(surveyed(Setting.of(site, model_of(site, team)).form, None)).model()
     values = 2.0 * np.exp(-((TIMES - 5) ** 2) / 4)
     noise = replace(model.noise, observations=replace(model.noise.observations, value=values), outliers=False)
     model = replace(model, noise=replace(noise, priors=(noise.priors[0], *[noise.priors[2]] * 8)))
