@@ -236,3 +236,13 @@ def test_only_methods_that_share_a_background_are_taken_in_stretches(methods):
     readings = pd.DataFrame({"time": np.arange(1.0, 900), "a": 1, "b": 2})
     found = str(adr.check(reach(900, readings, **{"inference.methods": methods})))
     assert ("in stretches" in found) == ("joint" in methods)
+
+
+def test_a_fully_stated_record_with_non_detects_in_one_stretch_alone():
+    times = np.arange(2.0, 341, 2)
+    values = 1 + 0.1 * np.random.default_rng(4).normal(size=len(times))
+    readings = pd.DataFrame({"time": times, "a": np.where(times == 20, "<2", values.astype(str))})
+    stated = {"sources.s.prior": {"mean": 1, "sd": 1, "length": 5}, "readings.noise_sd": 0.1}
+    results = adr.run(reach(340, readings, **stated, **{"initial.known": 0}))
+    assert results.diagnostics["stretches"] > 1
+    assert results.total("s")["mean"] == pytest.approx(340, rel=0.04)

@@ -1,12 +1,13 @@
 """Tables of readings, in long form (sensor, time, value) or wide form (time and a column per sensor)."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..arrays import Array
+from ..arrays import Array, groups
 from ..errors import InputError
 from . import quantities
 from .clock import MOST_READINGS
@@ -31,6 +32,16 @@ class Measured:
     line: Array | None = None
     dropped: int = 0
     relative: bool = False
+
+    @cached_property
+    def spacings(self) -> dict[int, float]:
+        """The mean time between each sensor's readings, but for its rare long gaps."""
+        found = {}
+        for sensor, rows in groups(self.rows.site).items():
+            gaps = np.diff(self.rows.time[rows])
+            gaps = gaps[gaps > 0]
+            found[sensor] = float(gaps.clip(0, np.quantile(gaps, 0.98)).mean()) if len(gaps) else np.inf
+        return found
 
     def take(self, index: Array) -> "Measured":
         sd, line = (None if own is None else own[index] for own in (self.sd, self.line))

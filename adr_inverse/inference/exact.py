@@ -78,7 +78,8 @@ def _fit(form: Formulation, linear: Linear, whole: Linear, totals: Array, field_
     floors = None
     if linear.baseline[1, 1:].any():
         estimates["readings.background"] = level = linear.start().marginal(slice(1, 2))
-        floors = np.outer(level.mean + level.sd * ndtri(np.linspace(0, 1, 101)[1:-1]), np.ones(count))
+        if form.handover:
+            floors = np.outer(level.mean + level.sd * ndtri(np.linspace(0, 1, 101)[1:-1]), np.ones(count))
     return Fit(
         fitted=linear.fitted + form.observations.value - form.values,
         sd=np.sqrt(form.observations.covariance.diagonal()),

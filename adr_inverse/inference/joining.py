@@ -73,9 +73,11 @@ def _core(stretch: Stretch, posterior: Posterior, draws: int) -> Array:
 
 def _budgets(fits: list[Fit], variances: Array) -> dict[str, Array]:
     """The `variances` of the cores' totals, (stretches, sources), by cause."""
-    causes = np.maximum([[*fit.budgets.values()] for fit in fits], 0)
+    # In a fully stated case only the stretches with non-detects are sampled, and those have more causes.
+    names, none = max((fit.budgets for fit in fits), key=len), np.zeros(variances.shape[1])
+    causes = np.maximum([[fit.budgets.get(name, none) for name in names] for fit in fits], 0)
     causes *= (variances / (causes.sum(1) + 1e-300))[:, None]
-    return dict(zip(fits[0].budgets, causes.swapaxes(0, 1), strict=True))
+    return dict(zip(names, causes.swapaxes(0, 1), strict=True))
 
 
 def _orders(totals: Array, lasting: Array, rng: np.random.Generator) -> Array:

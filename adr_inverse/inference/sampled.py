@@ -32,16 +32,22 @@ LINEAR_DRAWS = 12
 def sampled_posterior(form: Formulation, found: Sample, with_fit: bool) -> Posterior:
     responses, size = found.model.responses, form.maps.source_map.shape[1]
     histories = found.stacked(lambda draw: draw.coefficients[:size])
-    periods, noise = form.periods, np.concatenate(found.stacked(lambda draw: draw.state.noise))
+    periods = form.periods
+    comparable = form.method != "projected" and not (found.model.slots or form.handover)
     return Posterior(
         histories * accuracy_factors(form.accuracy, histories.shape[:2], form.case.inference.seed),
         displaced(form, found.stacked(lambda draw: draw.state.transport[: responses.numbers])),
         periods,
-        _log_evidence(found) if form.method != "projected" and not found.model.slots else np.nan,
+        _log_evidence(found) if comparable else np.nan,
         fit=_fit(form, found, histories, periods.matrix) if with_fit else None,
         search=search_of(form, found) if with_fit and found.model.slots else None,
-        tuning=Tuning(noise, found.chains[0].steps, tuple(own.state.transport for own in found.chains)),
+        tuning=_tuning(found) if form.handover else None,
     )
+
+
+def _tuning(found: Sample) -> Tuning:
+    noise = np.concatenate(found.stacked(lambda draw: draw.state.noise))
+    return Tuning(noise, found.chains[0].steps, tuple(own.state.transport for own in found.chains))
 
 
 def linear_at(model: Model, chain: Chain, draw: Draw) -> Linear:

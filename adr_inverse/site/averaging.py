@@ -19,22 +19,12 @@ SPIKE = 6.0  # sds of the noise, from the running median
 SMOOTH = 3.0  # readings in one sd of the sharpest response, from which on no release looks like a spike
 
 
-def spacings(measured: Measured) -> dict[int, float]:
-    """The mean time between each sensor's readings, but for its rare long gaps."""
-    found = {}
-    for sensor, rows in groups(measured.rows.site).items():
-        gaps = np.diff(measured.rows.time[rows])
-        gaps = gaps[gaps > 0]
-        found[sensor] = float(gaps.clip(0, np.quantile(gaps, 0.98)).mean()) if len(gaps) else np.inf
-    return found
-
-
 def spike_scores(measured: Measured, widths: Array) -> Array:
     """Each reading's distance from the median of seven, in sds of the noise about it. Zero at a sensor whose
     responses, with an sd of `widths`, could be as brief as a spike."""
     from scipy.ndimage import median_filter
 
-    scores, spacing = np.zeros(len(measured.value)), spacings(measured)
+    scores, spacing = np.zeros(len(measured.value)), measured.spacings
     for sensor, rows in groups(measured.rows.site).items():
         values = measured.value[rows := rows[~measured.censored[rows]]]
         jumps = np.abs(np.diff(values, prepend=values[:1]))

@@ -10,7 +10,7 @@ from ..case.inputs import Rows
 from ..inference.errors import is_gaussian
 from ..results import Results
 from ..site import Site
-from ..site.averaging import averaged, spacings
+from ..site.averaging import averaged
 from .model import CHECK_PACE, CHECK_TOLERANCE, Model
 
 WHOLE = {False: 300, True: 4000}  # steps that are taken at once: sampled, and exact for one source
@@ -123,7 +123,7 @@ class Plan:
             note = (
                 f"A release passes the nearest sensor with an sd of {site.clock.duration(width)}, which "
                 f"steps of {site.clock.duration(step)} cannot follow. Beside a sudden start or stop, the "
-                "history rings by more than its band shows. Leave time.steps out to have shorter ones."
+                "history rings by more than its band shows. Steps of half that sd are short enough."
             )
             site = replace(site, notes=(*site.notes, note))
         if self.core:
@@ -196,7 +196,7 @@ def _has_steps(site: Site) -> bool:
 def _spacing(site: Site) -> float:
     """Between the readings of the sensor that is read most often."""
     assert site.measured is not None
-    return min(*spacings(site.measured).values(), float(np.ptp(site.clock.nodes)))
+    return min(*site.measured.spacings.values(), float(np.ptp(site.clock.nodes)))
 
 
 def is_exact(site: Site) -> bool:

@@ -68,7 +68,8 @@ def run_site(site: Site, team: Team, with_fields: bool) -> Results:
         setting = Setting.of(site, model) if model else Setting.of_maps(site)
         with dense_work(team, setting.form.maps, setting.form.is_gaussian):
             form, posteriors = infer(setting.form, setting.physics, team)
-    results = team.first(lambda: assess(site, replace(setting, form=form), posteriors))
+    with dense_work(team, form.maps, form.is_gaussian):
+        results = team.first(lambda: assess(site, replace(setting, form=form), posteriors))
     if model and site.weather:
         results = with_wind(replace(results, scene=scene_of(model)), site)
     elif model:

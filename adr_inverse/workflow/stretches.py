@@ -9,6 +9,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..case.inputs import Rows
+from ..inference.errors import stated_in_full, transport_errors
 from ..inference.formulation import Formulation
 from ..inference.stretches import Stretch
 from ..maps import Maps
@@ -33,11 +34,13 @@ def stretches_of(site: Site, model: Model, plan: Plan) -> tuple[Formulation, lis
     shared = defaultdict(list)
     for at in range(pieces):
         shared[min(at, 1) if alike else at].append(at)
+    hidden = site.case.initial.known is None
+    stated = stated_in_full(site.case, site.unknown_sources, hidden, observations.noise_stated)
+    errors = transport_errors(site.case, stated)
     stretches: list[Stretch] = []
     with stage("Computing the stretches' responses", quietly=True):
         for group in tracked([*shared.values()], "stretches"):
             spans = [slice(firsts[at], firsts[at] + length + 1) for at in group]
-            errors = stretches[0].form.errors if stretches else None
             found = _maps(site, model, spans, [members[at] for at in group], errors)
             for at, span, maps in zip(group, spans, found, strict=True):
                 own = members[at]
@@ -72,7 +75,7 @@ def _members(site: Site, starts: Array, joins: Array, ends: Array) -> tuple[Arra
 
 
 def _maps(
-    site: Site, model: Model, spans: list[slice], members: list[Array], errors: list[str] | None
+    site: Site, model: Model, spans: list[slice], members: list[Array], errors: list[str]
 ) -> list[Maps]:
     """For these `spans` of the nodes and their rows, by one solve in the time of the first."""
     nodes, rows = site.clock.nodes, site.rows.take(np.concatenate(members))
@@ -83,10 +86,7 @@ def _maps(
     distinct, index = np.unique(labels, axis=0, return_inverse=True)
     folded = Rows(distinct[:, 0].astype(int), nodes[spans[0].start] + step * distinct[:, 1], distinct[:, 2])
     own = model.on(replace(site.during(spans[0]), rows=folded, predicted=0, measured=None))
-    maps = own.maps()
-    if errors is None:
-        errors = formulate(site, maps, observe(site, None, np.zeros(len(site.rows)))).errors
-    maps = own.with_variants(maps, errors)
+    maps = own.with_variants(own.maps(), errors)
     return [
         replace(maps.take(taken), time=nodes[span.start] + step * distinct[taken, 1], nodes=nodes[span])
         for span, taken in zip(spans, np.split(index.ravel(), np.cumsum(sizes)), strict=False)
